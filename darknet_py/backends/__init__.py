@@ -1,0 +1,1 @@
+"""The devices that can run a plan."""

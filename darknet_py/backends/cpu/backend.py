@@ -1,0 +1,86 @@
+"""The CPU backend: which kernels carry out which primitive."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import psutil
+
+from darknet_py.backends.cpu import (
+    activation,
+    contract,
+    depthwise,
+    direct,
+    losses,
+    norm,
+    pointwise,
+    pooling,
+    update,
+    winograd,
+)
+from darknet_py.jit.pool import Program, aligned_floats
+from darknet_py.plan import primitives as p
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
+from darknet_py.plan.tensor import Tensor
+
+
+class HostMemory:
+    def __init__(self, words: int) -> None:
+        self._floats = aligned_floats(words)
+        self.address: int = self._floats.ctypes.data
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        self._floats[start:].view(np.uint8)[: values.nbytes] = values.reshape(-1).view(np.uint8)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        return self._floats[start : start + count].copy()
+
+
+def _method(g: Geometry) -> ModuleType:
+    return winograd if winograd.suits(g) else depthwise if depthwise.suits(g) else direct
+
+
+def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Launch]:
+    for problem in correlations(op):
+        yield from _method(problem.geometry).correlate(problem)
+
+
+def _weight_gradient(op: p.ConvolveBackwardWeights) -> Iterator[Launch]:
+    geometry = weight_gradient_geometry(op)
+    yield from _method(geometry).weight_gradient(op, geometry)
+
+
+_LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
+    p.Convolve: _correlate,
+    p.ConvolveBackwardData: _correlate,
+    p.ConvolveBackwardWeights: _weight_gradient,
+    p.NormCoefficients: norm.lower,
+    p.Activate: activation.lower,
+    p.ActivateBackward: activation.lower_backward,
+    p.Pool: pooling.lower,
+    p.PoolBackward: pooling.lower_backward,
+    p.Contract: contract.lower,
+    p.Softmax: losses.lower_softmax,
+    p.Loss: losses.lower_loss,
+    p.Dropout: pointwise.lower_dropout,
+    p.BytesToFloats: pointwise.lower_bytes,
+    p.Update: update.lower,
+}
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def allocate(self, words: int) -> HostMemory:
+        return HostMemory(words)
+
+    def capacity(self) -> int:
+        return int(psutil.virtual_memory().total)
+
+    def lower(self, primitive: p.Primitive) -> Iterable[Launch]:
+        return _LOWERINGS[type(primitive)](primitive)
+
+    def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
+        return Program([launch.call for launch in launches], address_of)

@@ -1,0 +1,95 @@
+"""Pieces that many kernels share: small vector loops, the panel product, and making a launch."""
+
+from darknet_py.jit.kernel import Step
+from darknet_py.jit.pool import fields, thread_count
+from darknet_py.jit.simd import (
+    LANES,
+    NARROW_TILE_ROWS,
+    TILE_ROWS,
+    TILE_VECTORS,
+    Floats,
+    Pointer,
+    load,
+    load_part,
+    multiply_tile,
+    outlined,
+    splat,
+    store,
+    store_part,
+)
+from darknet_py.plan.backend import Launch
+
+
+def launch(step: Step, once: bool = False) -> Launch:
+    return Launch(step, [f.target for f in fields(step.arguments) if isinstance(f, Pointer) and f.target], once)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal parts of `count` that are no larger than `most`."""
+    return ceil_div(count, ceil_div(count, max(most, 1))) if count else 1
+
+
+def task_size(count: int, most: int) -> int:
+    """Like even_share, with a number of parts that the threads can share evenly."""
+    return ceil_div(count, round_up(ceil_div(count, max(most, 1)), thread_count()))
+
+
+def panel_width(columns: int) -> int:
+    """How many of a product's columns one register tile covers."""
+    return even_share(ceil_div(columns, LANES), TILE_VECTORS) * LANES
+
+
+def copy(target: Floats, source: Floats, count: int) -> None:
+    for at in range(0, count, LANES):
+        store_part(target + at, load_part(source + at, count - at), count - at)
+
+
+def spill_copy(target: Floats, source: Floats, count: int) -> None:
+    """Copies whole vectors, so up to LANES - 1 floats too many."""
+    at = 0
+    while at < count:
+        store(target + at, load(source + at))
+        at += LANES
+
+
+def spill_clear(target: Floats, count: int) -> None:
+    """Zeroes whole vectors, so up to LANES - 1 floats too many."""
+    for at in range(0, count, LANES):
+        store(target + at, splat(0.0))
+
+
+def repeat(target: Floats, source: Floats, count: int, total: int, missing: float) -> None:
+    """Fills at least `total` floats with copies of source[:count], or with `missing` if the source is null."""
+    if source:
+        for at in range(0, total, count):
+            spill_copy(target + at, source, min(count, total - at))
+    else:
+        for at in range(0, total, LANES):
+            store(target + at, splat(missing))
+
+
+@outlined
+def multiply(
+    rows: int, columns: int, depth: int,
+    a: Floats, a_row: int, a_step: int, b: Floats, c: Floats, pitch: int, accumulate: bool, ahead: Floats,
+) -> None:  # fmt: skip
+    """c[rows][pitch] (+)= a[rows][depth] @ b[depth][pitch], for one panel. Prefetches a b's worth from `ahead`."""
+    vectors = ceil_div(columns, LANES)
+    height = TILE_ROWS if 2 * vectors > TILE_VECTORS else NARROW_TILE_ROWS
+    row, fetched = 0, 0
+    while row < rows:
+        left = rows - row
+        count = height if left >= height + 4 else left if left <= height else (left + 1) >> 1  # no thin last tile
+        multiply_tile(
+            count, vectors, depth, a + row * a_row, a_row, a_step, b, c + row * pitch, pitch, accumulate,
+            ahead + fetched * depth if fetched < pitch else b,
+        )  # fmt: skip
+        row, fetched = row + count, fetched + LANES

@@ -1,0 +1,80 @@
+"""The Contract primitive: strided copies, products and sums."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch, round_up
+from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.simd import LANES, Floats, Vector, load, splat, store_part
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.loops import Axis, loop_nest
+from darknet_py.plan.primitives import Contract
+
+TASK_WORK = 1 << 15
+
+
+class Contraction(NamedTuple):
+    y: Floats
+    a: Floats
+    b: Floats
+    addend: Floats
+    scale: float
+    outer: tuple[Axis, Axis, Axis, Axis]
+    rows: Axis
+    columns: Axis
+    summed: tuple[Axis, Axis, Axis]
+    lanes: int  # columns at a time: 1 unless they are adjacent
+    task_rows: int
+    task_columns: int
+
+
+def _factor(values: Floats, at: int, stride: int) -> Vector:
+    if not values:
+        return splat(1.0)
+    return load(values + at) if stride == 1 else splat(values[at])
+
+
+@Kernel
+def contract(c: Contraction, task: int, scratch: Floats) -> None:
+    rest, part = divmod(task, ceil_div(c.columns.length, c.task_columns))
+    rest, share = divmod(rest, ceil_div(c.rows.length, c.task_rows))
+    y_base = a_base = b_base = 0
+    for axis in c.outer[::-1]:
+        rest, index = divmod(rest, axis.length)
+        y_base, a_base, b_base = y_base + index * axis.y, a_base + index * axis.a, b_base + index * axis.b
+    first, end = part * c.task_columns, min(c.columns.length, (part + 1) * c.task_columns)
+    slow, middle, fast = c.summed
+    for row in range(share * c.task_rows, min(c.rows.length, (share + 1) * c.task_rows)):
+        column = first
+        while column < end:
+            y = y_base + row * c.rows.y + column * c.columns.y
+            a = a_base + row * c.rows.a + column * c.columns.a
+            b = b_base + row * c.rows.b + column * c.columns.b
+            if fast.length == 1:
+                total = _factor(c.a, a, c.columns.a) * _factor(c.b, b, c.columns.b)
+            else:
+                total = splat(0.0)
+                for i in range(slow.length):
+                    for j in range(middle.length):
+                        a_line, b_line = a + i * slow.a + j * middle.a, b + i * slow.b + j * middle.b
+                        for k in range(fast.length):
+                            left = _factor(c.a, a_line + k * fast.a, c.columns.a)
+                            total += left * _factor(c.b, b_line + k * fast.b, c.columns.b)
+            total = total * c.scale + load(c.addend + y) if c.addend else total * c.scale
+            store_part(c.y + y, total, min(c.lanes, end - column))
+            column += c.lanes
+
+
+def lower(op: Contract) -> Iterator[Launch]:
+    (*outer, rows, columns), summed = loop_nest(op)
+    adjacent = columns.y == 1 and columns.a in (0, 1) and columns.b in (0, 1)
+    outputs = ceil_div(TASK_WORK, math.prod(axis.length for axis in summed))
+    task_columns = round_up(even_share(columns.length, outputs), LANES)
+    task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
+    arguments = Contraction(
+        Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), float(op.scale),
+        tuple(outer), rows, columns, tuple(summed), LANES if adjacent else 1, task_rows, task_columns,  # type: ignore[arg-type]
+    )  # fmt: skip
+    tasks = ceil_div(rows.length, task_rows) * ceil_div(columns.length, task_columns)
+    yield launch(contract.over(tasks * math.prod(axis.length for axis in outer), arguments))

@@ -1,0 +1,187 @@
+"""Convolutions with one channel to a group.
+
+A row of pixels is treated as one flat run of floats, so vectors are full whatever the number of channels. The
+vector at float f takes its weights from f % channels in a table that wraps around. For a stride, columns are
+dealt into that many planes, within which each tap again reads a flat run.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.backends.cpu.blocks import (
+    ceil_div,
+    launch,
+    repeat,
+    round_up,
+    spill_clear,
+    spill_copy,
+    task_size,
+)
+from darknet_py.backends.cpu.epilogue import Output, finish, output_of
+from darknet_py.backends.cpu.partials import WeightGradient, split_sum
+from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.simd import LANES, Floats, Ints, as_ints, load, load_part, local_vectors, splat, store
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Correlation, Geometry
+from darknet_py.plan.primitives import ConvolveBackwardWeights
+
+ROWS = 8  # of output that share a vector of weights
+TAPS = 9  # whose gradients are summed at once
+
+
+def suits(g: Geometry) -> bool:
+    return g.channels == g.filters == 1 and g.groups > 1 and g.taps_y * g.taps_x > 0
+
+
+def plane_size(g: Geometry) -> int:
+    return round_up((g.out_width + (g.taps_x - 1) * g.step_x // g.stride_x) * g.groups, LANES) + LANES
+
+
+def band_height(g: Geometry, rows: int) -> int:
+    """The input rows behind `rows` rows of output."""
+    return (rows - 1) * g.stride_y + (g.taps_y - 1) * g.step_y + 1
+
+
+def table_pitch(g: Geometry) -> int:
+    return round_up(g.groups, LANES) + 2 * LANES
+
+
+def find_taps(g: Geometry, offsets: Ints) -> None:
+    """Where each tap reads in a band."""
+    for a in range(g.taps_y):
+        for b in range(g.taps_x):
+            column, plane = divmod(b * g.step_x, g.stride_x)
+            offsets[a * g.taps_x + b] = (a * g.step_y * g.stride_x + plane) * plane_size(g) + column * g.groups
+
+
+def gather_band(g: Geometry, x: Floats, image: int, top: int, rows: int, band: Floats) -> None:
+    """band[row][plane][column][channel], with zeros around the image, for `rows` output rows from `top`."""
+    size, pixel = plane_size(g), g.groups
+    for plane in range(g.stride_x):
+        left = g.origin_x + plane
+        limit = (size - LANES) // pixel
+        first = min(limit, max(0, ceil_div(-left, g.stride_x)))
+        end = max(first, min(limit, ceil_div(g.in_width - left, g.stride_x)))
+        for index in range(band_height(g, rows)):
+            row, target = top * g.stride_y + g.origin_y + index, band + (index * g.stride_x + plane) * size
+            if not 0 <= row < g.in_height:
+                spill_clear(target, size)
+                continue
+            source = x + ((image * g.in_height + row) * g.in_width + left) * pixel
+            spill_clear(target, first * pixel)
+            if g.stride_x == 1:
+                spill_copy(target + first * pixel, source + first * pixel, (end - first) * pixel)
+            else:
+                for column in range(first, end):
+                    spill_copy(target + column * pixel, source + column * g.stride_x * pixel, pixel)
+            spill_clear(target + end * pixel, size - end * pixel - LANES + 1)
+
+
+class Depthwise(NamedTuple):
+    g: Geometry
+    x: Floats
+    weights: Floats
+    tap_strides: tuple[int, int]
+    out: Output
+    rows: int  # in a task
+
+
+@Kernel
+def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
+    g, taps, pitch = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
+    image, share = divmod(task, ceil_div(g.out_height, a.rows))
+    offsets, weights = as_ints(scratch), scratch + round_up(taps, LANES)
+    scale, shift, band = weights + taps * pitch, weights + (taps + 1) * pitch, weights + (taps + 2) * pitch
+    find_taps(g, offsets)
+    for tap in range(taps):
+        source = a.weights + (tap // g.taps_x * a.tap_strides[0] + tap % g.taps_x * a.tap_strides[1])
+        repeat(weights + tap * pitch, source, g.groups, g.groups + LANES, 0.0)
+    repeat(scale, a.out.scale, g.groups, g.groups + LANES, 1.0)
+    repeat(shift, a.out.shift, g.groups, g.groups + LANES, 0.0)
+    out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.image, a.out.row, a.out.pixel)
+    runs, run = (1, g.out_width * g.groups) if out.pixel == g.groups else (g.out_width, g.groups)
+    row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
+    end = min(g.out_height, (share + 1) * a.rows)
+    for top in range(share * a.rows, end, ROWS):
+        rows = min(ROWS, end - top)
+        gather_band(g, a.x, image, top, rows, band)
+        for index in range(runs):
+            channel, start = 0, image * out.image + top * out.row + index * out.pixel
+            for at in range(0, run, LANES):
+                source = band + (index * run + at)
+                if rows > ROWS // 2:
+                    _sum_taps(ROWS, taps, offsets, source, row_step, weights + channel, pitch, sums)
+                else:
+                    _sum_taps(ROWS // 2, taps, offsets, source, row_step, weights + channel, pitch, sums)
+                finish(out, sums, LANES, rows, start + at, out.row, channel, run - at)
+                channel += advance - (g.groups if channel + advance >= g.groups else 0)
+
+
+def _sum_taps(
+    rows: int, taps: int, offsets: Ints, band: Floats, row_step: int, weights: Floats, pitch: int, result: Floats
+) -> None:
+    sums = local_vectors()  # registers, since `rows` is a constant
+    for i in range(rows):
+        store(sums + i * LANES, splat(0.0))
+    for tap in range(taps):
+        weight, source = load(weights + tap * pitch), band + offsets[tap]
+        for i in range(rows):
+            store(sums + i * LANES, load(sums + i * LANES) + weight * load(source + i * row_step))
+    for i in range(rows):
+        store(result + i * LANES, load(sums + i * LANES))
+
+
+def _scratch(g: Geometry, tables: int) -> int:
+    return tables * (table_pitch(g) + 1) + LANES + band_height(g, ROWS) * g.stride_x * plane_size(g)
+
+
+def correlate(problem: Correlation) -> Iterator[Launch]:
+    g, strides = problem.geometry, problem.weights.strides
+    rows = min(task_size(g.images * g.out_height, 5 * ROWS), g.out_height)
+    arguments = Depthwise(
+        g, Floats(problem.x), Floats(problem.weights), (strides[0], strides[1]), output_of(problem), rows
+    )
+    tasks = g.images * ceil_div(g.out_height, rows)
+    yield launch(conv_depthwise.over(tasks, arguments, _scratch(g, g.taps_y * g.taps_x + 2)))
+
+
+@Kernel
+def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Floats) -> None:
+    """One task: a share of the bands of ROWS output rows."""
+    g, taps, pitch = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
+    padded_taps, bands = round_up(taps, TAPS), ceil_div(g.out_height, ROWS)
+    offsets, totals = as_ints(scratch), scratch + round_up(padded_taps, LANES)
+    band, run = totals + padded_taps * pitch, g.out_width * g.groups
+    spill_clear(scratch, round_up(padded_taps, LANES) + padded_taps * pitch)
+    find_taps(g, offsets)
+    row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
+    for index in range(task * a.share, min((task + 1) * a.share, g.images * bands)):
+        image, top = index // bands, index % bands * ROWS
+        rows = min(ROWS, g.out_height - top)
+        gather_band(g, a.x, image, top, rows, band)
+        for first in range(0, taps, TAPS):
+            channel, dy = 0, a.dy + (image * g.out_height + top) * run
+            for at in range(0, run, LANES):
+                for tap in range(TAPS):
+                    store(sums + tap * LANES, splat(0.0))
+                for i in range(rows):
+                    delta, source = load_part(dy + (i * run + at), run - at), band + (i * row_step + at)
+                    for tap in range(TAPS):
+                        store(
+                            sums + tap * LANES, load(sums + tap * LANES) + delta * load(source + offsets[first + tap])
+                        )
+                for tap in range(TAPS):
+                    total = totals + ((first + tap) * pitch + channel)
+                    store(total, load(total) + load(sums + tap * LANES))
+                channel += advance - (g.groups if channel + advance >= g.groups else 0)
+    for tap in range(taps):
+        total, result = totals + tap * pitch, a.result + (task * taps + tap) * g.groups
+        for c in range(g.groups + LANES - 1, g.groups - 1, -1):  # unwrap
+            total[c - g.groups] += total[c]
+        for c in range(g.groups):
+            result[c] = total[c] + (result[c] if a.add else 0.0)
+
+
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+    bands, scratch = g.images * ceil_div(g.out_height, ROWS), _scratch(g, round_up(g.taps_y * g.taps_x, TAPS))
+    yield from split_sum(conv_backward_weights_depthwise, op, g, bands, 1, (1, 1, 1, LANES), scratch)

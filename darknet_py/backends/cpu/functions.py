@@ -1,0 +1,27 @@
+"""Applies an element-wise function that is chosen at run time. The two commonest are inlined."""
+
+from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS, leaky, leaky_slope
+from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
+
+LINEAR, LEAKY = FUNCTION_CODES["linear"], FUNCTION_CODES["leaky"]
+VALUES, SLOPES = map(FormulaTable, zip(*FUNCTIONS.values(), strict=True))
+
+
+@outlined
+def _any_value(function: int, x: Vector) -> Vector:
+    return call_numbered(VALUES, function, x)
+
+
+@outlined
+def _any_slope(function: int, x: Vector) -> Vector:
+    return call_numbered(SLOPES, function, x)
+
+
+def value_of(function: int, x: Vector) -> Vector:
+    return leaky(x) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
+
+
+def times_slope(function: int, x: Vector, delta: Vector) -> Vector:
+    if function == LINEAR:
+        return delta
+    return delta * (leaky_slope(x) if function == LEAKY else _any_slope(function, x))

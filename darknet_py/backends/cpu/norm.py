@@ -1,0 +1,88 @@
+"""Batch-norm statistics, and the coefficients that come from them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.backends.cpu.blocks import ceil_div, copy, launch, repeat, spill_clear
+from darknet_py.backends.cpu.rows import Rows, rows_of
+from darknet_py.formulas.updates import inverse_deviation, rolled
+from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, store_part
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.primitives import NormCoefficients
+from darknet_py.plan.tensor import Tensor
+
+AHEAD = 1024  # floats
+
+
+class Sums(NamedTuple):
+    x: Floats
+    rows: Rows
+    partials: Floats  # [mean, sum of squares about it][task][row length]
+    tasks: int
+
+
+@Kernel
+def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
+    """Values are measured from the task's first ones, so that a large mean does not cancel the variance."""
+    r, sums, squares, pivots = a.rows, scratch, scratch + a.rows.pitch, scratch + 2 * a.rows.pitch
+    x, count = a.x + task * r.share * r.length, min(r.share, r.count - task * r.share)
+    spill_clear(scratch, 2 * r.pitch)
+    repeat(pivots, x, r.length, r.length, 0.0)
+    for row in range(count):
+        for c in range(0, r.length, LANES):
+            prefetch(x + (row * r.length + c + AHEAD))
+            value = load(x + (row * r.length + c)) - load(pivots + c)
+            store(sums + c, load(sums + c) + value)
+            store(squares + c, load(squares + c) + value * value)
+    for c in range(0, r.length, LANES):
+        offset = load(sums + c) / count
+        store(squares + c, load(squares + c) - offset * load(sums + c))
+        store(sums + c, load(pivots + c) + offset)
+    copy(a.partials + task * r.length, sums, r.length)
+    copy(a.partials + (a.tasks + task) * r.length, squares, r.length)
+
+
+class Coefficients(NamedTuple):
+    sums: Sums  # with null partials for the rolling statistics
+    gamma: Floats
+    beta: Floats
+    rolling_mean: Floats
+    rolling_variance: Floats
+    y: Floats
+    keep: float
+
+
+@Kernel
+def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
+    r, c = a.sums.rows, task * LANES
+    lanes, joined = r.channels - c, r.length // r.channels
+    mean, variance = load(a.rolling_mean + c), load(a.rolling_variance + c)
+    if a.sums.partials:
+        copies, total = a.sums.tasks * joined, r.count * joined
+        means, squares = a.sums.partials + c, a.sums.partials + (copies * r.channels + c)
+        offset, spread = splat(0.0), splat(0.0)
+        for i in range(copies):
+            offset += (load(means + i * r.channels) - load(means)) * min(r.share, r.count - i // joined * r.share)
+        batch_mean = load(means) + offset / total
+        for i in range(copies):
+            gap = load(means + i * r.channels) - batch_mean
+            spread += load(squares + i * r.channels) + gap * gap * min(r.share, r.count - i // joined * r.share)
+        store_part(a.rolling_mean + c, rolled(mean, batch_mean, a.keep), lanes)
+        store_part(a.rolling_variance + c, rolled(variance, spread / max(total - 1, 1), a.keep), lanes)
+        mean, variance = batch_mean, spread / total
+    inverse = inverse_deviation(variance)
+    scale = load(a.gamma + c) * inverse
+    store_part(a.y + c, scale, lanes)
+    store_part(a.y + (r.channels + c), load(a.beta + c) - scale * mean, lanes)
+    store_part(a.y + (2 * r.channels + c), mean, lanes)
+    store_part(a.y + (3 * r.channels + c), inverse, lanes)
+
+
+def lower(op: NormCoefficients) -> Iterator[Launch]:
+    rows = rows_of(op.x or op.gamma)
+    sums = Sums(Floats(op.x), rows, Floats(op.x and Tensor.new(2, rows.tasks, rows.length)), rows.tasks)
+    if op.x:
+        yield launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
+    tensors = map(Floats, (op.gamma, op.beta, op.rolling_mean, op.rolling_variance, op.y))
+    yield launch(norm_coefficients.over(ceil_div(rows.channels, LANES), Coefficients(sums, *tensors, float(op.keep))))  # type: ignore[call-arg, arg-type]

@@ -1,0 +1,47 @@
+"""A weight gradient is a sum over pixels. Tasks that share one sum write partial results, added in a fixed order."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.backends.cpu import contract
+from darknet_py.backends.cpu.blocks import ceil_div, launch, round_up
+from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.pool import thread_count
+from darknet_py.jit.simd import Floats, Vector, load_part, store_part
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Geometry
+from darknet_py.plan.primitives import Contract, ConvolveBackwardWeights
+from darknet_py.plan.tensor import Tensor
+
+
+class WeightGradient(NamedTuple):
+    g: Geometry
+    x: Floats
+    dy: Floats
+    result: Floats  # [share] arrays like dweights
+    add: bool  # there is one share, and the result is dweights itself
+    share: int  # items (pixels, tiles or bands) in a task
+    block: int  # items at a time
+    channels: int  # in a task, like filters
+    filters: int
+    width: int  # of a panel
+
+
+def add_or_store(target: Floats, value: Vector, lanes: int, add: bool) -> None:
+    store_part(target, value + load_part(target, lanes) if add else value, lanes)
+
+
+def split_sum(
+    kernel: Kernel[WeightGradient], op: ConvolveBackwardWeights, g: Geometry,
+    items: int, parts: int, blocking: tuple[int, int, int, int], scratch: int,
+) -> Iterator[Launch]:  # fmt: skip
+    """Launches `kernel` for `parts` pieces of dweights, times enough shares of the items to keep the threads busy."""
+    block, threads = blocking[0], thread_count()
+    wanted = min(ceil_div(4 * threads, parts), max(items // (4 * block), ceil_div(threads, parts)))
+    share = round_up(ceil_div(items, wanted if wanted <= threads else round_up(wanted, threads)), block)
+    shares, dweights = ceil_div(items, share), op.dweights.reshape(1, -1)
+    result = Tensor.new(shares, dweights.size) if shares > 1 else dweights
+    arguments = WeightGradient(g, Floats(op.x), Floats(op.dy), Floats(result), shares == 1, share, *blocking)
+    yield launch(kernel.over(shares * parts, arguments, scratch))
+    if shares > 1:
+        yield from contract.lower(Contract(dweights, result, addend=dweights))

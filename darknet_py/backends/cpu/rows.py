@@ -1,0 +1,38 @@
+"""How kernels with per-channel coefficients walk a tensor."""
+
+import math
+from typing import NamedTuple
+
+from darknet_py.backends.cpu.blocks import ceil_div, round_up, task_size
+from darknet_py.jit.simd import LANES
+from darknet_py.plan.tensor import Tensor
+
+
+class Rows(NamedTuple):
+    """A tensor as `count` rows of `length` floats. A row is several pixels where that makes whole vectors."""
+
+    count: int
+    length: int
+    channels: int
+    share: int  # rows in a task
+    pitch: int  # of a table in scratch that has a value for each float of a row
+
+    @property
+    def tasks(self) -> int:
+        return ceil_div(self.count, self.share)
+
+    @property
+    def copies(self) -> int:
+        """Of each channel, in one row from every task."""
+        return self.tasks * (self.length // self.channels)
+
+
+def rows_of(tensor: Tensor, join: bool = True) -> Rows:
+    channels, pixels = tensor.channels, tensor.size // tensor.channels
+    wanted = LANES // math.gcd(channels, LANES)
+    while wanted * channels < 8 * LANES:  # or sums into a table would wait for each other
+        wanted *= 2
+    joined = math.gcd(pixels, wanted) if join else 1
+    count, length = pixels // joined, joined * channels
+    share = task_size(count, max(ceil_div(1 << 15, length), min(128, count // 8), count // 256))
+    return Rows(count, length, channels, share, round_up(length, LANES) + LANES)

@@ -1,0 +1,244 @@
+"""3x3 convolutions at stride 1 with a quarter of the multiplications: 36 products, one for each point of a tile."""
+
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch, multiply, panel_width, round_up
+from darknet_py.backends.cpu.epilogue import Output, finish, output_of
+from darknet_py.backends.cpu.packing import packed
+from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
+from darknet_py.backends.cpu.winograd_transforms import (
+    Transform,
+    both_sides,
+    input_to_points,
+    output_to_points,
+    points_to_output,
+    points_to_weights,
+    weights_to_points,
+)
+from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.pool import thread_count
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Correlation, Geometry
+from darknet_py.plan.primitives import ConvolveBackwardWeights
+from darknet_py.plan.tensor import Tensor
+
+POINTS = 36
+SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets
+
+
+def T(n, d):
+    return int(os.environ.get(n, d))
+
+
+def tile_count(g: Geometry) -> int:
+    return g.images * ceil_div(g.out_height, 4) * ceil_div(g.out_width, 4)
+
+
+def suits(g: Geometry) -> bool:
+    """Whether it saves work, once the transforms and the tiles' overhang are paid for."""
+    plain = (g.groups, g.taps_y, g.taps_x, g.stride_y, g.stride_x, g.step_y, g.step_x) == (1, 3, 3, 1, 1, 1, 1)
+    return plain and min(g.channels, g.filters) >= 12 and min(g.out_height, g.out_width) >= 3
+
+
+def locate(g: Geometry, tile: int) -> tuple[int, int, int]:
+    """A tile's image, and its first output row and column."""
+    line, j = divmod(tile, ceil_div(g.out_width, 4))
+    image, i = divmod(line, ceil_div(g.out_height, 4))
+    return image, 4 * i, 4 * j
+
+
+def transform_tile(
+    transform: Transform, side: int, image: Floats, height: int, width: int, pixel: int,
+    top: int, left: int, channels: int, points: Floats, plane: int,
+) -> None:  # fmt: skip
+    """points[point * plane + channel] from the square at (top, left), which may hang over the image's edge."""
+    corner = image + (top * width + left) * pixel
+    if top >= 0 and left >= 0 and top + side <= height and left + side <= width:
+        for c in range(0, channels, LANES):
+            both_sides(transform, side, 6, corner + c, width * pixel, pixel, points + c, plane)
+        return
+    padded = local_vectors()
+    for index in range(side * side):
+        store(padded + index * LANES, splat(0.0))
+    for c in range(0, channels, LANES):
+        for i in range(max(0, -top), min(side, height - top)):
+            for j in range(max(0, -left), min(side, width - left)):
+                store(padded + (i * side + j) * LANES, load(corner + ((i * width + j) * pixel + c)))
+        both_sides(transform, side, 6, padded, side * LANES, LANES, points + c, plane)
+
+
+@outlined
+def transform_inputs(
+    g: Geometry, x: Floats, first: int, count: int, channels: int, points: Floats, pitch: int, plane: int
+) -> None:
+    """points[point][tile][channel] for `count` tiles from `first`."""
+    for t in range(count):
+        image, i, j = locate(g, first + t)
+        transform_tile(
+            input_to_points, 6, x + image * g.in_height * g.in_width * g.channels, g.in_height, g.in_width,
+            g.channels, i + g.origin_y, j + g.origin_x, channels, points + t * pitch, plane,
+        )  # fmt: skip
+
+
+def transform_weights(weights: Floats, channels: int, width: int, points: Floats, plane: int) -> None:
+    """From weights[channel][tap][width] to points[point][channel][width]."""
+    for c in range(channels):
+        for k in range(0, width, LANES):
+            taps = weights + (c * 9 * width + k)
+            both_sides(weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
+
+
+class Winograd(NamedTuple):
+    g: Geometry
+    x: Floats
+    weights: Floats  # [panel][channel][tap][width]
+    weight_points: Floats  # [panel][chunk][point][channel][width]; null if tasks transform the weights as they go
+    out: Output
+    width: int  # of a panel
+    chunk: int  # channels multiplied at a time
+    tiles: int  # in a task, like filters
+    filters: int
+
+
+@Kernel
+def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
+    panel, chunk = divmod(task, ceil_div(a.g.channels, a.chunk))
+    weights, plane = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width, a.chunk * a.width + SKEW
+    channels = min(a.chunk, a.g.channels - chunk * a.chunk)
+    transform_weights(weights, channels, a.width, a.weight_points + task * POINTS * plane, plane)
+
+
+@Kernel
+def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
+    """One task: a block of tiles, which stays in cache from x to y, for some of the filters."""
+    g, chunks = a.g, ceil_div(a.g.channels, a.chunk)
+    part, block = divmod(task, ceil_div(tile_count(g), a.tiles))
+    first = block * a.tiles
+    count = min(a.tiles, tile_count(g) - first)
+    input_plane, weight_plane, sum_plane = count * a.chunk + SKEW, a.chunk * a.width + SKEW, count * a.width + SKEW
+    sums, inputs = scratch, scratch + POINTS * sum_plane
+    own_weights = inputs + chunks * POINTS * input_plane
+    for chunk in range(chunks):
+        channels, points = min(a.chunk, g.channels - chunk * a.chunk), inputs + chunk * POINTS * input_plane
+        transform_inputs(g, a.x + chunk * a.chunk, first, count, channels, points, a.chunk, input_plane)
+
+    for column in range(part * a.filters, min(g.filters, (part + 1) * a.filters), a.width):
+        panel, columns = column // a.width, min(a.width, g.filters - column)
+        for chunk in range(chunks):
+            channels = min(a.chunk, g.channels - chunk * a.chunk)
+            if a.weight_points:
+                weights = a.weight_points + (panel * chunks + chunk) * POINTS * weight_plane
+                ahead, ahead_step = weights + weight_plane, weight_plane
+            else:
+                taps, weights = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width, own_weights
+                transform_weights(taps, channels, a.width, weights, weight_plane)
+                ahead, ahead_step = taps + channels * 9 * a.width, channels * a.width // 4
+            for point in range(POINTS):
+                multiply(
+                    count, columns, channels, inputs + (chunk * POINTS + point) * input_plane, a.chunk, 1,
+                    weights + point * weight_plane, sums + point * sum_plane, a.width, chunk > 0,
+                    ahead + point * ahead_step,
+                )  # fmt: skip
+        for t in range(count):
+            _write_tile(a, first + t, sums + t * a.width, sum_plane, column, columns)
+
+
+def _write_tile(a: Winograd, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
+    image, top, left = locate(a.g, tile)
+    corner, pixels = image * a.out.image + top * a.out.row + left * a.out.pixel + column, local_vectors()
+    rows, length = min(4, a.g.out_height - top), min(4, a.g.out_width - left)
+    for k in range(0, columns, LANES):
+        both_sides(points_to_output, 6, 4, sums + k, 6 * plane, plane, pixels, LANES)
+        for i in range(rows):
+            at = corner + i * a.out.row + k
+            finish(a.out, pixels + 4 * i * LANES, LANES, length, at, a.out.pixel, column + k, columns - k)
+
+
+def correlate(problem: Correlation) -> Iterator[Launch]:
+    g, threads = problem.geometry, thread_count()
+    width, total = panel_width(g.filters), tile_count(g)
+    panels = ceil_div(g.filters, width)
+    weights, pack = packed(problem.weights, width, taps_inside=True)
+    # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
+    ahead_of_time = total > T("AOT", 64) or g.channels * g.filters <= T("SMALL", 128 * 128)
+    chunk = round_up(even_share(g.channels, T("CH", 128) if ahead_of_time else T("CF", 32)), LANES)
+    tiles = even_share(
+        total, T("TS", 24) if g.channels * g.filters <= 64 * 64 else T("TL", 48) if ahead_of_time else T("TF", 64)
+    )
+    blocks = ceil_div(total, tiles)
+    parts = 1 if blocks >= 4 * threads or blocks % threads == 0 else threads
+    if parts > panels:
+        tiles, parts = ceil_div(total, round_up(blocks, ceil_div(threads, panels))), panels
+    filters, chunks = ceil_div(panels, parts) * width, ceil_div(g.channels, chunk)
+    weight_plane = chunk * width + SKEW
+    points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once) if ahead_of_time else None
+    arguments = Winograd(
+        g, Floats(problem.x), Floats(None if points else weights), Floats(points), output_of(problem),
+        width, chunk, tiles, filters,
+    )  # fmt: skip
+    yield pack
+    if points:
+        step = winograd_weights.over(panels * chunks, arguments._replace(weights=Floats(weights)))
+        yield Launch(step, [weights, points], pack.once)
+    scratch = POINTS * (tiles * width + SKEW + chunks * (tiles * chunk + SKEW) + weight_plane)
+    yield launch(conv_winograd.over(ceil_div(total, tiles) * ceil_div(g.filters, filters), arguments, scratch))
+
+
+@Kernel
+def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats) -> None:
+    """One task: some channels and filters, summed over some tiles while they are still points."""
+    g = a.g
+    rest, part = divmod(task, ceil_div(g.filters, a.filters))
+    share, strip = divmod(rest, ceil_div(g.channels, a.channels))
+    channels, filters = min(a.channels, g.channels - strip * a.channels), min(a.filters, g.filters - part * a.filters)
+    pitch = (ceil_div(channels, LANES) | 1) * LANES  # odd, or a column would sit in a few cache sets
+    input_plane, delta_plane, sum_plane = a.block * pitch + SKEW, a.block * a.width + SKEW, channels * a.width + SKEW
+    inputs, deltas = scratch, scratch + POINTS * input_plane
+    sums, start, end = deltas + POINTS * delta_plane, share * a.share, min((share + 1) * a.share, tile_count(g))
+    result = a.result + ((share * 9 * g.channels + strip * a.channels) * g.filters + part * a.filters)
+    for first in range(start, end, a.block):
+        count = min(a.block, end - first)
+        transform_inputs(g, a.x + strip * a.channels, first, count, channels, inputs, pitch, input_plane)
+        for column in range(0, filters, a.width):
+            columns = min(a.width, filters - column)
+            panel = sums + (column // a.width * POINTS * sum_plane if end - start > a.block else 0)
+            for t in range(count):
+                image, i, j = locate(g, first + t)
+                dy = a.dy + (image * g.out_height * g.out_width * g.filters + part * a.filters + column)
+                transform_tile(
+                    output_to_points, 4, dy, g.out_height, g.out_width, g.filters, i, j, columns,
+                    deltas + t * a.width, delta_plane,
+                )  # fmt: skip
+            for point in range(POINTS):
+                multiply(
+                    channels, columns, count, inputs + point * input_plane, 1, pitch, deltas + point * delta_plane,
+                    panel + point * sum_plane, a.width, first > start, deltas + (point + 1) * delta_plane,
+                )  # fmt: skip
+            if first + count == end:
+                _write_taps(a, panel, sum_plane, channels, columns, result + column)
+
+
+def _write_taps(a: WeightGradient, sums: Floats, plane: int, channels: int, columns: int, result: Floats) -> None:
+    taps, tap_size = local_vectors(), a.g.channels * a.g.filters
+    for c in range(channels):
+        for k in range(0, columns, LANES):
+            both_sides(points_to_weights, 6, 3, sums + (c * a.width + k), 6 * plane, plane, taps, LANES)
+            for tap in range(9):
+                target = result + (tap * tap_size + c * a.g.filters + k)
+                prefetch(target + 2 * a.g.filters)
+                add_or_store(target, load(taps + tap * LANES), columns - k, a.add)
+
+
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+    width, total = panel_width(g.filters), tile_count(g)
+    block = even_share(total, T("WB", 64))
+    channels = round_up(even_share(g.channels, T("WC", 128)), LANES)
+    filters = even_share(ceil_div(g.filters, width), T("WF", 256) // width) * width
+    parts = ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
+    scratch = POINTS * (block * (channels + LANES + width) + 2 * SKEW + filters // width * (channels * width + SKEW))
+    yield from split_sum(
+        conv_backward_weights_winograd, op, g, total, parts, (block, channels, filters, width), scratch
+    )

@@ -1,0 +1,69 @@
+"""Compiles kernels/ into one fatbin, and caches it under a key that covers every byte that goes in."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from darknet_py import storage
+from darknet_py.backends.cuda.architectures import Target
+from darknet_py.backends.cuda.translator import formulas_header
+from darknet_py.errors import DarknetError, NoGpuError, remark
+from darknet_py.resources import shipped
+
+
+def kernel_sources() -> dict[str, str]:
+    """Each file by name. all.cu includes the others."""
+    files = {path.name: path.read_text("utf-8") for path in sorted(shipped("kernels").glob("*.cu*"))}
+    includes = "".join(f'#include "{name}"\n' for name in files if name.endswith(".cu"))
+    return files | {"formulas.cuh": formulas_header(), "all.cu": includes}
+
+
+def write_sources(folder: Path) -> None:
+    for name, text in kernel_sources().items():
+        (folder / name).write_text(text, "utf-8")
+
+
+class Nvcc:
+    def __init__(self) -> None:
+        roots = [os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")]
+        path = shutil.which(
+            "nvcc", path=os.pathsep.join([os.environ.get("PATH", ""), *(f"{root}/bin" for root in roots)])
+        )
+        if not path:
+            raise NoGpuError("nvcc is not on PATH; it comes with the CUDA toolkit")
+        self.path = path
+        self.version = self._ask("--version")
+        self.supported = {int(number) for number in re.findall(r"compute_(\d+)", self._ask("--list-gpu-arch"))}
+
+    def _ask(self, option: str) -> str:
+        answer = subprocess.run([self.path, option], capture_output=True, text=True, check=False)
+        if answer.returncode:
+            raise NoGpuError(f"`nvcc {option}` failed; CUDA 11.1 or later is needed")
+        return answer.stdout
+
+    def fatbin(self, targets: list[Target]) -> bytes:
+        """PyCUDA's own cache is off: it misses some header edits, and its writes are not atomic."""
+        sources, options = kernel_sources(), ["-std=c++17", *(target.option for target in targets)]
+        key = "cuda_" + storage.digest(sources, options, self.version)
+        if image := storage.recall(key):
+            return image
+        from pycuda import compiler, driver
+
+        remark(
+            f"Compiling the CUDA kernels for {', '.join(code for target in targets for code in target.codes)}, once."
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            write_sources(Path(folder))
+            try:
+                image = compiler.compile_plain(
+                    sources["all.cu"], [*options, f"-I{folder}"], False, self.path, False, "fatbin"
+                )
+            except driver.CompileError as error:
+                raise DarknetError(
+                    f"nvcc could not compile the kernels. Use --device cpu meanwhile.\n{error}"
+                ) from None
+        storage.remember(key, bytes(image))
+        return bytes(image)

@@ -1,0 +1,95 @@
+"""One GPU through PyCUDA: its memory, and launches of the compiled kernels on the default stream."""
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from darknet_py import storage
+from darknet_py.backends.cuda.architectures import native_targets, parse_targets, usable_targets
+from darknet_py.backends.cuda.backend import BoundCall
+from darknet_py.backends.cuda.compiler import Nvcc
+from darknet_py.backends.cuda.launches import THREADS
+from darknet_py.errors import DarknetError, NoGpuError
+
+
+class Gpu:
+    def __init__(self, index: int, architectures: str) -> None:
+        asked = parse_targets(architectures)
+        try:
+            from pycuda import driver
+        except ImportError as error:
+            missing = error.name == "pycuda"
+            raise NoGpuError(
+                "PyCUDA is not installed; see the `cuda` extra" if missing else f"no CUDA driver: {error}"
+            ) from None
+        try:
+            driver.init()
+            if index >= (count := driver.Device.count()):
+                raise NoGpuError(f"there is no GPU {index}; {count} found")
+            device = driver.Device(index)
+            self._context = device.retain_primary_context()
+        except driver.Error as error:
+            raise NoGpuError(str(error)) from None
+        nvcc, (major, minor) = Nvcc(), device.compute_capability()
+        targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
+        if not targets:
+            raise NoGpuError(f"this nvcc no longer supports sm_{major}{minor}; an older CUDA toolkit may")
+        self.driver, self.name, image = driver, f"cuda:{index} ({device.name()})", nvcc.fatbin(targets)
+        self.capacity: int = device.total_memory()
+        self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image)
+        with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):
+            self._module = driver.module_from_buffer(image)
+
+    @contextlib.contextmanager
+    def current(self, hint: str = "") -> Iterator[None]:
+        """Makes the context current on the calling thread, whichever that is."""
+        self._context.push()
+        try:
+            yield
+        except self.driver.MemoryError:
+            raise DarknetError(f"{self.name} is out of memory. Raise subdivisions in [net], or free the GPU.") from None
+        except self.driver.Error as error:
+            raise DarknetError(f"{self.name}: {error}. {hint}") from None
+        finally:
+            self._context.pop()
+
+    def allocate(self, words: int) -> "GpuMemory":
+        return GpuMemory(self, words)
+
+    def bind(self, calls: Sequence[BoundCall]) -> Callable[[], None]:
+        with self.current():
+            launches = [(self._module.get_function(c.kernel).prepare(c.layout), c.grid, c.values) for c in calls]
+
+        def run() -> None:
+            with self.current():
+                for function, grid, values in launches:
+                    function.prepared_call(grid, (THREADS, 1, 1), *values)
+
+        return run
+
+
+class GpuMemory:
+    def __init__(self, gpu: Gpu, words: int) -> None:
+        with gpu.current():
+            allocation = gpu.driver.mem_alloc(4 * max(words, 1))
+            gpu.driver.memset_d32(allocation, 0, words)
+        self._gpu, self.address = gpu, int(allocation)
+        weakref.finalize(self, _free, gpu, allocation)
+
+    def write(self, start: int, values: np.ndarray) -> None:
+        with self._gpu.current():
+            self._gpu.driver.memcpy_htod(self.address + 4 * start, values)
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        values = np.empty(count, np.float32)
+        with self._gpu.current():
+            self._gpu.driver.memcpy_dtoh(values, self.address + 4 * start)
+        return values
+
+
+def _free(gpu: Gpu, allocation: Any) -> None:
+    with gpu.current():
+        allocation.free()

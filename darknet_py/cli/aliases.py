@@ -1,0 +1,76 @@
+"""Darknet's spellings, with its order of arguments, so that a script only changes the program's name."""
+
+from typing import Any
+
+import click
+
+from darknet_py.cli import commands
+from darknet_py.cli import options as o
+
+_data, _images = click.argument("data", type=o.PATH), click.argument("images", nargs=-1)
+_network = o.stack(_data, o.cfg_argument, o.weights_argument)
+_training = o.stack(_data, o.cfg_argument, o.optional_weights, o.training_options)
+
+
+def _alias(group: click.Group, name: str, command: click.Command, parameters: Any) -> None:
+    """The same callback behind other parameters."""
+    described = parameters(o.with_setup(lambda: None))
+    help_text = f"`darknet-py {command.name}`, with DATA first."
+    group.add_command(
+        click.Command(name, callback=command.callback, params=described.__click_params__[::-1], help=help_text)
+    )
+
+
+@click.group()
+def classifier() -> None:
+    """Darknet's spelling: train, valid, predict."""
+
+
+@click.group()
+def detector() -> None:
+    """Darknet's spelling: train, test, map, valid, calc_anchors."""
+
+
+_alias(classifier, "train", commands.train, _training)
+_alias(classifier, "valid", commands.test, o.stack(_network, o.testing_options))
+_alias(classifier, "predict", commands.classify, o.stack(_network, _images, o.names_option, o.classify_options))
+_alias(detector, "train", commands.train, _training)
+_alias(detector, "map", commands.test, o.stack(_network, o.testing_options))
+_alias(detector, "test", commands.detect, o.stack(_network, _images, o.names_option, o.detect_options(thresh=0.25)))
+
+
+@detector.command()
+@o.stack(_network, click.option("-out", help="The results' name."), o.ignored("-dont_show"), o.with_setup)
+def valid(setup: o.Setup, **arguments: Any) -> None:
+    """Write detections in the format of VOC's or COCO's tools, by `eval` in DATA."""
+    from darknet_py.cli import submissions
+
+    submissions.write_results(setup, **arguments)
+
+
+@detector.command("calc_anchors")
+@o.stack(_data, click.option("-num_of_clusters", "count", type=o.POSITIVE, default=5, show_default=True))
+@o.stack(*(click.option(name, type=o.POSITIVE, required=True) for name in ("-width", "-height")))
+@o.ignored("-show", "-dont_show", "-i=", "-nogpu")
+def calc_anchors(**arguments: Any) -> None:
+    """Find anchors for the training boxes, in pixels of a network of this size."""
+    from darknet_py.cli import tools
+
+    tools.calc_anchors(**arguments)
+
+
+@click.command()
+@o.stack(o.cfg_argument, o.weights_argument, click.argument("out", type=o.PATH), click.argument("n", type=o.POSITIVE))
+@o.ignored("-i=", "-nogpu")
+def partial(**arguments: Any) -> None:
+    """Keep the first N layers of WEIGHTS, as a backbone to train from.
+
+    \b
+    darknet-py partial yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29
+    """
+    from darknet_py.cli import tools
+
+    tools.partial(**arguments)
+
+
+ALL = [classifier, detector, partial]

@@ -1,0 +1,40 @@
+"""The classify command."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from darknet_py.cli.inputs import Images, check_output, find_names, write_json
+from darknet_py.cli.options import Setup
+from darknet_py.errors import remark
+from darknet_py.network import Network
+
+
+def classify(
+    setup: Setup, cfg: Path, weights: Path, images: Sequence[str],
+    data: Path | None, names: Path | None, top: int | None, out: Path | None,
+) -> None:  # fmt: skip
+    setup.load(engine := setup.engine(cfg), weights)
+    engine.layout.require_task("classify")
+    source, inputs = find_names(cfg, weights, data, names, "classify"), Images(images)
+    network, top, entries = (
+        Network(engine, source.names),
+        top or source.integer("top", 1 if setup.as_darknet else 5),
+        list[dict[str, Any]](),
+    )
+    if 0 < len(source.names) < engine.layout.classes:
+        remark(f"{cfg} has {engine.layout.classes} outputs. Only the {len(source.names)} that have names are ranked.")
+    check_output(out)
+    try:
+        for path, milliseconds, probabilities in inputs.results(network.probabilities):
+            predictions = network.likeliest(probabilities, top)
+            click.echo(f"{path}: Predicted in {milliseconds:f} milli-seconds.")
+            click.echo("\n".join(f"{prediction.name}: {prediction.probability:f}" for prediction in predictions))
+            classes = [p._replace(probability=round(p.probability, 6))._asdict() for p in predictions]
+            entries.append({"frame_id": len(entries) + 1, "filename": path, "classes": classes})
+    finally:
+        if out and entries:  # also after Ctrl-C
+            write_json(out, entries)
+    inputs.finish()

@@ -1,0 +1,63 @@
+"""The darknet-py program: its commands, and how faults reach the user."""
+
+import errno
+import io
+import logging
+import os
+import sys
+from typing import Any
+
+import click
+
+from darknet_py import __version__
+from darknet_py.cli import aliases, commands
+from darknet_py.errors import DarknetError
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), file=sys.stderr)  # above any progress bar
+
+
+class _Program(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Darknet also takes -i N and -nogpu before the command."""
+        count = 2 if args[:1] == ["-i"] else 1 if args[:1] == ["-nogpu"] else 0
+        return super().parse_args(ctx, args[count:] + args[:count])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DarknetError as error:
+            raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException(
+                "Out of memory. Raise subdivisions, or lower width and height, in [net]."
+            ) from None
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly
+            raise click.ClickException(
+                f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            ) from None
+
+
+@click.group(
+    cls=_Program, commands=[*commands.ALL, *aliases.ALL], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="darknet-py")
+def main() -> None:
+    """Train and run Darknet networks, from their own .cfg, .data and .weights files.
+
+    \b
+    darknet-py train cfg/fashion.cfg --max-batches 500
+    darknet-py detect
+    """
+    # The cores belong to our own thread pool, and we report unreadable images ourselves.
+    for name, value in (("OPENBLAS_NUM_THREADS", "1"), ("OPENCV_FOR_THREADS_NUM", "1"), ("OPENCV_LOG_LEVEL", "OFF")):
+        os.environ.setdefault(name, value)
+    logging.getLogger("darknet_py").handlers = [_Remarks()]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,0 +1,159 @@
+"""Options that several commands share."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+if TYPE_CHECKING:
+    from darknet_py.engine.core import Engine
+
+Command = Callable[..., None]
+PATH = click.Path(path_type=Path)
+POSITIVE = click.IntRange(1, 2**31 - 1)
+
+
+class _Fraction(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(str(value).replace(",", "."), param, ctx)):
+            self.fail("is not a number from 0 to 1.", param, ctx)
+        return number
+
+
+FRACTION = _Fraction(0, 1)
+
+
+class Setup(NamedTuple):
+    """The common options."""
+
+    device: str
+    overrides: dict[str, object]
+    as_darknet: bool  # the command was spelled Darknet's way, and prints what Darknet does while it loads
+
+    def engine(self, cfg: Path, **overrides: object) -> "Engine":
+        from darknet_py.cli.inspecting import layer_table
+        from darknet_py.devices import open_backend
+        from darknet_py.engine.core import Engine
+        from darknet_py.formats.cfg import read_cfg
+        from darknet_py.resources import find_cfg
+
+        given = {key: value for key, value in overrides.items() if value is not None}
+        engine = Engine(read_cfg(find_cfg(cfg), self.overrides | given), open_backend(self.device))
+        if self.as_darknet:
+            click.echo(layer_table(engine), err=True)
+        return engine
+
+    def load(self, engine: "Engine", weights: Path) -> None:
+        covered = engine.load(weights)
+        if self.as_darknet:
+            click.echo(f"Loading weights from {weights}...Done! Loaded {covered} layers from weights-file ", err=True)
+
+
+def stack(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def ignored(*flags: str) -> Callable[[Command], Command]:
+    """Darknet's flags that change nothing here. One that ends in "=" takes a value."""
+    return stack(
+        *(click.option(f.rstrip("="), is_flag=not f.endswith("="), hidden=True, expose_value=False) for f in flags)
+    )
+
+
+def with_setup(command: Command) -> Command:
+    """Adds the common options, and passes them on as a first argument."""
+
+    @click.option("--device", default="auto", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]")
+    @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key of [net].")
+    @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="CPU threads.  [default: all cores]")
+    @click.option("--arch", metavar="LIST", help="GPU architectures, as for nvcc's -gencode.  [default: the GPU's]")
+    @click.option("-i", "-gpus", "gpu", hidden=True)
+    @click.option("-nogpu", is_flag=True, hidden=True)
+    @functools.wraps(command)
+    def run(
+        device: str,
+        settings: list[str],
+        threads: int | None,
+        arch: str | None,
+        gpu: str | None,
+        nogpu: bool,
+        **rest: Any,
+    ) -> None:
+        if not all(all(setting.partition("=")) for setting in settings):
+            raise click.BadParameter("write KEY=VALUE, as in learning_rate=0.01.", param_hint="--set")
+        if gpu and not gpu.lstrip("-").isdecimal():
+            raise click.BadParameter("name one GPU: training on several is not implemented.", param_hint="-i/-gpus")
+        if nogpu or (gpu and int(gpu) < 0):
+            device = "cpu"
+        elif gpu and int(gpu) > 0:  # scripts say -i 0 on machines without a GPU too
+            device = f"cuda:{gpu}"
+        os.environ.update({key: str(v) for key, v in (("DARKNET_PY_THREADS", threads), ("DARKNET_PY_ARCH", arch)) if v})
+        overrides = {key: value for key, _, value in (setting.replace(" ", "").partition("=") for setting in settings)}
+        as_darknet = click.get_current_context().find_root().invoked_subcommand in ("detector", "classifier")
+        command(Setup(device, {**overrides}, as_darknet), **rest)
+
+    return run
+
+
+cfg_argument = click.argument("cfg", type=PATH)
+weights_argument = click.argument("weights", type=PATH)
+optional_weights = click.argument("weights", type=PATH, required=False)
+data_option = click.option(
+    "--data", type=PATH, metavar="FILE|FOLDER", help="A .data file, or a folder of class folders."
+)
+names_option = click.option("--names", type=PATH, metavar="FILE", help="Class names, one on each line.")
+backup_option = click.option(
+    "--backup", type=PATH, metavar="DIR", help="Where to save.  [default: from --data, or backup]"
+)
+clear_option = click.option("--clear", "-clear", is_flag=True, help="Start a new run from WEIGHTS instead of resuming.")
+
+scoring_options = stack(
+    click.option(
+        "--thresh", "-thresh", type=FRACTION, default=0.25, help="Score above which mAP's report counts a box."
+    ),
+    click.option("--iou-thresh", "-iou_thresh", type=FRACTION, default=0.5, help="Overlap above which a box is right."),
+    click.option("--points", "-points", type=click.IntRange(0, 10001), default=0, help="Recall points; 0 for all."),
+)
+training_options = stack(
+    backup_option,
+    click.option("--max-batches", type=POSITIVE, metavar="N", help="The last iteration.  [default: the cfg's]"),
+    click.option("--batch", type=POSITIVE, metavar="N", help="Images in an iteration.  [default: the cfg's]"),
+    click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Makes the run repeatable."),
+    clear_option,
+    click.option("--map", "-map", "-topk", "validate", is_flag=True, help="Validate during the run, and keep _best."),
+    click.option(
+        "--map-epochs", "-mAP_epochs", "epochs", type=POSITIVE, default=4, metavar="N", help="Epochs between."
+    ),
+    click.option("--show-images", "-show_imgs", is_flag=True, help="Draw a batch of augmented images, and stop."),
+    scoring_options,
+    ignored("-dont_show", "-dontuse_opencv", "-chart=", "-mjpeg_port="),
+)
+testing_options = stack(
+    click.option("--list", "listing", type=PATH, metavar="FILE|FOLDER", help="Images to use instead of `valid`."),
+    click.option("--coco", is_flag=True, help="Also give COCO's AP50:95."),
+    scoring_options,
+    ignored("-dont_show", "-letter_box"),  # as in Darknet, the cfg decides
+)
+classify_options = stack(
+    click.option("--top", "-t", type=POSITIVE, metavar="N", help="Classes to print.  [default: from --data, or 5]"),
+    click.option("--out", "-out", type=PATH, metavar="FILE", help="Also write the results as JSON."),
+    ignored("-dont_show"),
+)
+
+
+def detect_options(thresh: float) -> Callable[[Command], Command]:
+    return stack(
+        click.option("--thresh", "-thresh", type=FRACTION, default=thresh, show_default=True, help="The lowest score."),
+        click.option("--out", "-out", type=PATH, metavar="FILE", help="Also write Darknet's JSON."),
+        click.option("--pictures", type=PATH, metavar="PATH", help="[default: predictions.jpg, or predictions/]"),
+        click.option("--no-pictures", is_flag=True, help="Draw nothing."),
+        click.option("--ext-output", "-ext_output", is_flag=True, help="Print each box in pixels."),
+        click.option("--save-labels", "-save_labels", is_flag=True, help="Write a YOLO label file for each image."),
+        click.option("--overwrite-labels", is_flag=True, help="The same, even where there is one."),
+        click.option("--letter-box", "-letter_box", is_flag=True, help="Keep the aspect ratio instead of stretching."),
+        ignored("-dont_show", "-hier="),
+    )

@@ -1,0 +1,41 @@
+"""Darknet's small tools: partial and calc_anchors."""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from darknet_py import storage
+from darknet_py.cli.options import Setup
+from darknet_py.datasets.anchors import find_anchors
+from darknet_py.datasets.source import open_source, read_listing
+from darknet_py.datasets.survey import Needs, survey
+from darknet_py.errors import DarknetError, raise_all, remark
+from darknet_py.layers.heads import MOST_CLASSES
+
+
+def partial(cfg: Path, weights: Path, out: Path, n: int) -> None:
+    engine = Setup("cpu", {}, False).engine(cfg)
+    if n > len(engine.layout.layers):
+        raise DarknetError(f"{cfg} has {len(engine.layout.layers)} layers, so N cannot be {n}.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in (weights, cfg)):
+        raise DarknetError(f"{out} is being read, and would be lost. Choose another name for the backbone.")
+    engine.load(weights, needed=n)
+    storage.write_atomically(out, engine.weights_file(engine.read_values(), seen=0, layers=n))
+    remark(f"Saving weights to {out}")
+
+
+def calc_anchors(data: Path, count: int, width: int, height: int) -> None:
+    source, faults = open_source(data, "detect"), list[str]()
+    classes = source.integer("classes", len(source.names))
+    listing = read_listing(source.location("train"), by_class_folder=False)
+    examples = survey(listing, Needs("detect", 3, classes or MOST_CLASSES), [], False, faults)
+    raise_all(faults)
+    anchors, overlap = find_anchors(np.concatenate(examples.truth)[:, 3:] * (width, height), count)
+    pairs = ", ".join(f"{w:2.4f},{h:2.4f}" if width <= 32 else f"{w:3.0f},{h:3.0f}" for w, h in anchors)
+    counters = "counters_per_class = " + ", ".join(map(str, examples.class_counts(classes)))
+    storage.write_atomically(Path("anchors.txt"), [pairs.encode()])
+    storage.write_atomically(Path("counters_per_class.txt"), [counters.encode()])
+    click.echo(
+        f"{counters}\n\n avg IoU = {100 * overlap:2.2f} % \n\nSaving anchors to the file: anchors.txt \nanchors = {pairs}"
+    )

@@ -1,0 +1,35 @@
+"""A checked list of images with their truth."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+CACHE_BYTES = 512 << 20
+
+
+@dataclass
+class Examples:
+    paths: Sequence[str]  # for a flow, of the first images
+    truth: Sequence[Any]  # for each: a class, rows of boxes, or the paths of the second image and the .flo
+    decode: Callable[[int], Any]  # its pixels; for a flow, both images and the flow
+    total_bytes: int = 0  # when decoded, if known
+    on_disk: bool = False
+    _decoded: dict[int, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def load(self, index: int) -> Any:
+        """A set that fits in CACHE_BYTES is decoded once. Callers must not change what they get."""
+        if index in self._decoded:
+            return self._decoded[index]
+        pixels = self.decode(index)
+        if 0 < self.total_bytes <= CACHE_BYTES:
+            self._decoded[index] = pixels
+        return pixels
+
+    def class_counts(self, classes: int) -> np.ndarray:
+        labels = np.concatenate(self.truth)[:, 0] if np.ndim(self.truth[0]) else np.array(self.truth)
+        return np.bincount(labels.astype(int), minlength=classes)

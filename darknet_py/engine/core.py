@@ -1,0 +1,122 @@
+"""A cfg on a backend: its parameters, and plans that run it for inference."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py import storage
+from darknet_py.errors import DarknetError
+from darknet_py.formats.cfg import Cfg
+from darknet_py.formats.weights import open_weights, weights_chunks
+from darknet_py.layers.blueprint import Blueprint
+from darknet_py.layers.loading import layers_covered, split_weights
+from darknet_py.layers.settings import read_settings
+from darknet_py.layers.site import Mode
+from darknet_py.plan.backend import Backend, Memory
+from darknet_py.plan.executable import Executable
+from darknet_py.plan.fusion import fuse, prune
+
+PLANS_KEPT = 3
+PASS_WORDS = 1 << 23  # inference takes as many images at a time as keep its largest tensor under this
+
+
+class Engine:
+    def __init__(self, cfg: Cfg, backend: Backend) -> None:
+        """Reads the layers, and allocates nothing until `load`."""
+        self.cfg, self.backend, self.settings = cfg, backend, read_settings(cfg.net, cfg.layers[0])
+        self.layout = Blueprint(cfg, self.settings, Mode(1, self.settings.height, self.settings.width))
+        self.seen = 0  # images trained on
+        self._plans: dict[tuple[Mode, tuple[int, ...]], tuple[Blueprint, Executable]] = {}
+        self._prepared: set[Executable] = set()
+        self._lock = threading.Lock()
+
+    def blueprint(self, mode: Mode) -> Blueprint:
+        if mode == Mode(1, self.settings.height, self.settings.width):
+            return self.layout
+        blueprint = Blueprint(self.cfg, self.settings, mode)
+        for layer, usual in zip(blueprint.layers, self.layout.layers, strict=True):
+            if [p.file_shape for p in layer.parameters] != [p.file_shape for p in usual.parameters]:
+                sizes = f"{self.settings.width}x{self.settings.height}, not {mode.width}x{mode.height}"
+                raise layer.section.fault(None, f"has weights for an input of {sizes}. Keep that size, with random=0.")
+        return blueprint
+
+    def require_memory(self, words: int, remedy: str = "Lower width and height in [net].") -> None:
+        if 4 * words > (capacity := self.backend.capacity()):
+            sizes = f"needs {4e-9 * words:.1f} GB, and {self.backend.name} has {1e-9 * capacity:.1f} GB"
+            raise DarknetError(f"{self.cfg.path}: the network {sizes}. {remedy}")
+
+    def load(self, path: Path | None, needed: int | None = None, seed: int = 0) -> int:
+        """Returns how many layers the file covers: at least `needed`, or all. The others start at random."""
+        self.require_memory(2 * self.layout.words, "Give it fewer filters.")
+        layers, arrays, covered = self.layout.layers, {}, 0
+        if path:
+            file = open_weights(path)
+            covered = layers_covered(file, self.cfg.path, layers, len(layers) if needed is None else needed)
+            arrays, self.seen = split_weights(file, layers[:covered]), file.seen
+        self.values: Memory = self.backend.allocate(self.layout.words)
+        self._plans.clear()
+        for index, parameter in enumerate(self.layout.parameters):
+            array = arrays.get(parameter, parameter.initial)
+            if callable(array):
+                array = array(np.random.default_rng([seed, index]), parameter.file_shape)
+            array = np.broadcast_to(array, parameter.file_shape).transpose(parameter.axes)
+            self.values.write(parameter.span.start, np.ascontiguousarray(array, np.float32))
+        return covered
+
+    def read_values(self) -> np.ndarray:
+        return self.values.read(0, self.layout.words)
+
+    def weights_changed(self) -> None:
+        self._prepared.clear()
+
+    def forget_plans(self) -> None:
+        self._plans.clear()
+        self._prepared.clear()
+
+    def weights_file(self, values: np.ndarray, seen: int, layers: int | None = None) -> Iterator[bytes | memoryview]:
+        parameters = (parameter for layer in self.layout.layers[:layers] for parameter in layer.parameters)
+        return weights_chunks(seen, (parameter.in_file_order(values) for parameter in parameters))
+
+    def save(self, path: Path) -> None:
+        storage.write_atomically(path, self.weights_file(self.read_values(), self.seen))
+
+    def start(self, executable: Executable, blueprint: Blueprint, homes: Mapping[str, Memory]) -> None:
+        executable.allocate({"values": self.values, **homes})
+        for tensor, values in blueprint.graph.constants.items():
+            executable.write(tensor, values)
+
+    def batch_size(self) -> int:
+        """How many images are best run at a time."""
+        return max(1, min(64, PASS_WORDS // max(max(layer.x.size, layer.y.size) for layer in self.layout.layers)))
+
+    def infer(self, images: np.ndarray, layers: Sequence[int]) -> list[np.ndarray]:
+        """NHWC floats in, and the NHWC output of each of the layers out. A head's is its raw input."""
+        size, parts = self.batch_size(), []
+        with self._lock:
+            for first in range(0, len(images), size):
+                batch = images[first : first + size]
+                blueprint, executable = self._plan(Mode(*batch.shape[:3]), tuple(layers))
+                executable.write(blueprint.input, batch)
+                executable.stages[0]()
+                parts.append([executable.read(blueprint.layers[index].y) for index in layers])
+        return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
+
+    def _plan(self, mode: Mode, layers: tuple[int, ...]) -> tuple[Blueprint, Executable]:
+        if plan := self._plans.pop((mode, layers), None):
+            blueprint, executable = plan
+        else:
+            while len(self._plans) >= PLANS_KEPT:
+                self._prepared.discard(self._plans.pop(next(iter(self._plans)))[1])
+            blueprint = self.blueprint(mode)
+            outputs = [blueprint.layers[index].y for index in layers]
+            ops = fuse(prune([blueprint.graph.ops], outputs)[0], outputs, training=False)
+            executable = Executable(self.backend, [ops], [blueprint.input, *outputs, *blueprint.graph.constants])
+            self.require_memory(self.layout.words + executable.words)
+            self.start(executable, blueprint, {})
+        self._plans[mode, layers] = blueprint, executable  # the most recently used comes last
+        if executable not in self._prepared:
+            executable.prepare()
+            self._prepared.add(executable)
+        return blueprint, executable

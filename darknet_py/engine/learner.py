@@ -1,0 +1,128 @@
+"""One iteration: a forward and backward pass for each subdivision, then the update."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darknet_py.engine.core import Engine
+from darknet_py.layers.settings import UNTRAINABLE_KEYS
+from darknet_py.plan.executable import Executable
+from darknet_py.plan.graph import Pass
+from darknet_py.engine.diagnosis import find_non_finite
+from darknet_py.engine.schedule import Freezer, learning_rate
+from darknet_py.engine.step_plan import StepPlan, StepShape
+from darknet_py.engine.updater import ema_span, state_arrays
+
+
+class StepResult(NamedTuple):
+    loss: float  # per image
+    rate: float
+    zeroed: int  # non-finite values in the update buffer
+    replaced: int  # non-finite weights
+    diagnosis: str  # where they arose, if the iteration before was healthy
+    reports: list[str]  # from the detection heads
+
+    @property
+    def healthy(self) -> bool:
+        return math.isfinite(self.loss) and not (self.zeroed or self.replaced)
+
+
+def check_trainable(engine: Engine) -> None:
+    s, net = engine.settings, engine.cfg.net
+    net.refuse(*UNTRAINABLE_KEYS)
+    if s.batch % s.subdivisions:
+        fitting = max(count for count in range(1, min(s.subdivisions, s.batch) + 1) if s.batch % count == 0)
+        raise net.fault("subdivisions", f"must divide batch={s.batch}. Use subdivisions={fitting}.")
+    if not engine.layout.has_loss:
+        raise engine.cfg.layers[-1].fault(None, "the network has no loss. End it with [softmax], [cost] or a head.")
+
+
+def training_words(engine: Engine, batch: int, height: int, width: int) -> int:
+    """The memory that training takes with `batch` images in a pass, found without allocating it."""
+    freeze = Freezer(engine.layout.layers, engine.settings.schedule.burn_in).at(2**31)
+    plan = StepPlan(engine, StepShape(batch, height, width, True, freeze))
+    return _total_words(engine, Executable(engine.backend, plan.stages, plan.kept))
+
+
+def _total_words(engine: Engine, executable: Executable) -> int:
+    return executable.words + engine.layout.words * (1 + len(state_arrays(engine.settings)))
+
+
+class Learner:
+    def __init__(self, engine: Engine, seed: int = 0) -> None:
+        check_trainable(engine)
+        self.engine, self.seed = engine, seed
+        self.iteration = engine.seen // engine.settings.batch  # those completed
+        self.adam_steps = 0
+        self.unhealthy = 0  # iterations in a row
+        self.state = {name: engine.backend.allocate(engine.layout.words) for name in state_arrays(engine.settings)}
+        if "averages" in self.state:
+            self.state["averages"].write(0, engine.read_values())
+        self._freezer = Freezer(engine.layout.layers, engine.settings.schedule.burn_in)
+        self._bound: tuple[StepPlan, Executable] | None = None
+
+    def step(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> StepResult:
+        """`images` is a whole batch in NHWC, as bytes or as float32. `truth` has an entry for each image."""
+        engine, s, n = self.engine, self.engine.settings, self.iteration + 1
+        mini = s.batch // s.subdivisions
+        plan, executable = self._plan(
+            StepShape(mini, *images.shape[1:3], images.dtype == np.uint8, self._freezer.at(n))
+        )  # type: ignore[call-arg]
+        forward, backward, update = executable.stages
+        total, reports = 0.0, []
+        for index, (part, now) in enumerate(self._passes(images, truth)):
+            plan.feed(executable, part, now)
+            forward()
+            heads = list(plan.head_losses(executable, now, self.iteration * s.batch + (index + 1) * mini))
+            backward()
+            costs = [cost for cost, _ in heads] + [float(executable.read(c).sum(dtype=np.float64)) for c in plan.costs]
+            total += sum(costs) / (1 if engine.layout.task == "flow" else max(len(costs), 1))
+            reports += [report for _, report in heads]
+        diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
+
+        rate, op = learning_rate(s.schedule, n), plan.updater.op
+        executable.write(op.rules, plan.updater.rules(rate, n, self.adam_steps + 1))
+        update()
+        zeroed, replaced = executable.read(op.repairs).sum(0, dtype=np.float64).astype(int).tolist()
+        if zeroed and not diagnosis:
+            diagnosis = self._diagnose(plan, images, truth)
+        if s.ema_alpha and n == ema_span(s)[1]:
+            engine.values.write(0, self.averaged_values())
+        engine.weights_changed()
+        self.iteration, self.adam_steps, engine.seen = n, self.adam_steps + 1, n * s.batch
+        result = StepResult(total / s.batch, rate, zeroed, replaced, diagnosis, reports)
+        self.unhealthy = 0 if result.healthy else self.unhealthy + 1
+        return result
+
+    def averaged_values(self) -> np.ndarray:
+        """The EMA of the weights, with the live rolling statistics."""
+        values, averages = self.engine.read_values(), self.state["averages"].read(0, self.engine.layout.words)
+        for parameter in self.engine.layout.parameters:
+            if parameter.role != "statistic":
+                values[parameter.span] = averages[parameter.span]
+        return values
+
+    def _passes(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> Iterator[tuple[np.ndarray, Pass]]:
+        s = self.engine.settings
+        assert len(images) == len(truth) == s.batch
+        for first in range(0, s.batch, mini := s.batch // s.subdivisions):
+            random = np.random.default_rng([self.seed, self.iteration, first])
+            yield images[first : first + mini], Pass(truth[first : first + mini], random, self.iteration)
+
+    def _diagnose(self, plan: StepPlan, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> str:
+        passes = () if self.unhealthy else self._passes(images, truth)
+        return next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
+
+    def _plan(self, shape: StepShape) -> tuple[StepPlan, Executable]:
+        if self._bound is None or self._bound[0].shape != shape:
+            self._bound = None  # frees the old plan's memory first
+            plan = StepPlan(self.engine, shape)
+            executable = Executable(self.engine.backend, plan.stages, plan.kept)
+            self.engine.require_memory(_total_words(self.engine, executable), "Raise subdivisions in [net].")
+            self.engine.start(executable, plan.blueprint, self.state)
+            executable.write(plan.updater.op.chunks, plan.updater.chunk_table)
+            executable.prepare()
+            self._bound = plan, executable
+        return self._bound

@@ -1,0 +1,31 @@
+"""How the product reports bad input and makes remarks."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+remark = logging.getLogger("darknet_py").warning
+
+
+class DarknetError(Exception):
+    """A fault that the user can mend. The message names the place and the remedy."""
+
+
+class NoGpuError(DarknetError):
+    """There is no GPU to use, as opposed to one that fails."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or lists them all."""
+    known = sorted(known)
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Use one of: {', '.join(known)}."
+
+
+def raise_all(faults: list[str], most: int = 50) -> None:
+    """Report several faults as one error. Does nothing if there are none."""
+    if len(faults) == 1:
+        raise DarknetError(faults[0])
+    if faults:
+        more = [f"... and {len(faults) - most} more."] if len(faults) > most else []
+        raise DarknetError("\n  ".join([f"{len(faults)} faults:", *faults[:most], *more]))

@@ -1,0 +1,170 @@
+"""What a kernel can use besides plain Python: pointers, SIMD vectors and a register-tiled product.
+
+The functions here are declarations. `lowering.py` and `product.py` give them their machine code.
+"""
+
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+from llvmlite import binding
+
+from darknet_py.errors import DarknetError
+
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+HOST_FEATURES = binding.get_host_cpu_features()
+
+
+def _vector_lanes() -> int:
+    native = 16 if HOST_FEATURES.get("avx512f") else 8 if HOST_FEATURES.get("avx") else 4
+    lanes = os.environ.get("DARKNET_PY_LANES") or str(native)
+    if lanes not in ("4", "8", "16"):
+        raise DarknetError(f"DARKNET_PY_LANES={lanes}: use 4, 8 or 16, or leave it unset.")
+    return int(lanes)
+
+
+LANES = _vector_lanes()  # floats in a vector
+TILE_VECTORS = 4 if LANES == 16 or not X86 else 2  # the widest register tile: 32 or 16 registers
+TILE_ROWS, NARROW_TILE_ROWS = 6, 8  # its height, and that of a tile at most half as wide
+LOCAL_VECTORS = 64
+
+Vector: TypeAlias = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
+Item = TypeVar("Item")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class KernelOnlyError(RuntimeError):
+    """A declaration was called from interpreted Python."""
+
+
+@dataclass(frozen=True)
+class Pointer(Generic[Item]):
+    """In a kernel, a raw address that is false when null. On the host, the array or tensor that it stands for."""
+
+    target: Any = None
+
+    def __add__(self, items: int) -> Self:
+        raise KernelOnlyError
+
+    def __getitem__(self, index: int) -> Item:
+        raise KernelOnlyError
+
+    def __setitem__(self, index: int, value: Item) -> None:
+        raise KernelOnlyError
+
+
+class Floats(Pointer[float]):
+    """Points to float32."""
+
+
+class Longs(Pointer[int]):
+    """Points to int64."""
+
+
+class Ints(Pointer[int]):
+    """Points to int32."""
+
+
+class Bytes(Pointer[int]):
+    """Points to uint8."""
+
+
+class FormulaTable(tuple[Callable[..., Vector], ...]):
+    """A global from which `call_numbered` picks at run time."""
+
+
+def outlined(function: Function) -> Function:
+    """Marks a helper as too large to inline into its callers."""
+    function.__dict__["outlined"] = True
+    return function
+
+
+def load(source: Floats) -> Vector:
+    raise KernelOnlyError
+
+
+def store(target: Floats, value: Vector) -> None:
+    raise KernelOnlyError
+
+
+def load_part(source: Floats, count: int) -> Vector:
+    """The first `count` floats (all, from LANES up) and then zeros. Nothing else is read."""
+    raise KernelOnlyError
+
+
+def store_part(target: Floats, value: Vector, count: int) -> None:
+    """Stores the first `count` lanes (all, from LANES up)."""
+    raise KernelOnlyError
+
+
+def splat(value: float) -> Vector:
+    raise KernelOnlyError
+
+
+def sum_lanes(value: Vector) -> float:
+    raise KernelOnlyError
+
+
+def local_vectors() -> Floats:
+    """LOCAL_VECTORS vectors on the stack, valid until the calling function returns."""
+    raise KernelOnlyError
+
+
+def as_ints(space: Floats) -> Ints:
+    raise KernelOnlyError
+
+
+def prefetch(source: Floats) -> None:
+    raise KernelOnlyError
+
+
+def transpose_square(block: Floats) -> None:
+    """Transposes LANES consecutive vectors in place."""
+    raise KernelOnlyError
+
+
+def multiply_tile(
+    rows: int, vectors: int, depth: int,
+    a: Floats, a_row: int, a_step: int, b: Floats, c: Floats, pitch: int, accumulate: bool, ahead: Floats,
+) -> None:  # fmt: skip
+    """c[i, :] (+)= sum over k of a[i * a_row + k * a_step] * b[k, :], with every sum in a register.
+
+    Rows of b and c are `pitch` floats apart, and `vectors` of each are used. Meanwhile `depth` vectors
+    are prefetched from `ahead`.
+    """
+    raise KernelOnlyError
+
+
+def call_numbered(functions: FormulaTable, number: int, *arguments: Vector) -> Vector:
+    """functions[number](*arguments)"""
+    raise KernelOnlyError
+
+
+def atomic_add(counter: Longs, amount: int) -> int:
+    """Returns the old value, and orders all memory accesses around it."""
+    raise KernelOnlyError
+
+
+def atomic_read(counter: Longs) -> int:
+    raise KernelOnlyError
+
+
+def spin() -> None:
+    """Tells the processor that this is a waiting loop."""
+    raise KernelOnlyError
+
+
+def yield_thread() -> None:
+    raise KernelOnlyError
+
+
+def swap_float_mode(mode: int) -> int:
+    """Sets x86's MXCSR and returns its old value. Does nothing on other processors."""
+    raise KernelOnlyError
+
+
+def call_kernel(address: int, arguments: int, task: int, scratch: Floats) -> int:
+    """Runs one task of a compiled kernel. Returns zero unless it raised."""
+    raise KernelOnlyError

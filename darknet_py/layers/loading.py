@@ -1,0 +1,59 @@
+"""Which values of a .weights file belong to which parameter, and whether the file fits the cfg at all."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.errors import DarknetError
+from darknet_py.formats.weights import WeightsFile
+from darknet_py.layers.site import Layer, Parameter
+
+
+def layers_covered(file: WeightsFile, cfg: Path, layers: Sequence[Layer], needed: int) -> int:
+    """The file must end where a layer does, and cover the first `needed` layers."""
+    count, odd_bytes = divmod(file.size - file.header_size, 4)
+    ends = _ends(layers, with_moments=False)
+    moments = _has_moments(file, layers)
+    covered = len(layers) if moments else sum(end <= count for end in ends)
+    on_boundary = not odd_bytes and (moments or (count in ends and (count > 0 or ends[-1] == 0)))
+    if not on_boundary or covered < needed:
+        sizes = f"{file.path} has {file.size:,} bytes, but {cfg} needs {file.header_size + 4 * ends[-1]:,}."
+        if covered == len(layers):
+            remedy = "They are for another network. To start training from their first N layers, cut them with "
+            raise DarknetError(f"{sizes} {remedy}`darknet-py partial THEIR_CFG {file.path} OUT N`.")
+        if on_boundary:
+            raise DarknetError(f"{sizes} It holds only the first {covered} layers: a backbone to train from.")
+        place = f"layer {covered} ({layers[covered].section.place})"
+        raise DarknetError(f"{sizes} It ends inside {place}, so it is cut short or for another network.")
+    return covered
+
+
+def split_weights(file: WeightsFile, layers: Sequence[Layer]) -> dict[Parameter, np.ndarray]:
+    """Each parameter's values in file order. `layers` are those that the file covers."""
+    values, at, arrays, moments = file.values(), 0, {}, _has_moments(file, layers)
+    for layer in layers:
+        for parameter in (parameter for parameter in layer.parameters if parameter.loaded):
+            array = values[at : at + parameter.tensor.size]
+            if file.transposed and layer.kind == "connected" and parameter.role == "weights":
+                array = array.reshape(-1, parameter.file_shape[0]).T
+            arrays[parameter] = array.reshape(parameter.file_shape)
+            at += _stored_size(layer, parameter, moments)
+    return arrays
+
+
+def _has_moments(file: WeightsFile, layers: Sequence[Layer]) -> bool:
+    plain, longer = (_ends(layers, with_moments)[-1] for with_moments in (False, True))
+    return file.size - file.header_size == 4 * longer != 4 * plain
+
+
+def _stored_size(layer: Layer, parameter: Parameter, with_moments: bool) -> int:
+    """With adam=1, the Darknet of 2016 wrote two moments after a convolution's weights. They are skipped."""
+    tripled = with_moments and layer.kind == "convolutional" and parameter.role == "weights"
+    return parameter.tensor.size * (3 if tripled else 1) if parameter.loaded else 0
+
+
+def _ends(layers: Sequence[Layer], with_moments: bool) -> list[int]:
+    sizes = (sum(_stored_size(layer, parameter, with_moments) for parameter in layer.parameters) for layer in layers)
+    return list(itertools.accumulate(sizes))

@@ -1,0 +1,87 @@
+"""[maxpool], [local_avgpool], [avgpool] and [median]."""
+
+import numpy as np
+
+from darknet_py.layers.activation import activate, read_activation
+from darknet_py.layers.site import Site
+from darknet_py.plan.primitives import Window
+from darknet_py.plan.tensor import Tensor
+
+LARGEST = 4096
+
+
+def read_strides(site: Site) -> tuple[int, int]:
+    stride = site.section.integer("stride", 1, 1, LARGEST)
+    return site.section.integer("stride_y", stride, 1, LARGEST), site.section.integer("stride_x", stride, 1, LARGEST)
+
+
+def _read_window(site: Site, strides: tuple[int, int]) -> tuple[Window, int, int]:
+    """`padding` is the total of both sides, and the odd pixel goes right and down."""
+    size = site.section.integer("size", site.section.integer("stride", 1), 1, LARGEST)
+    padding = site.section.integer("padding", size - 1, high=2 * (size - 1))
+    site.section.ignore("pad")
+    height, width = ((site.x.shape[1 + i] + padding - size) // strides[i] + 1 for i in range(2))
+    site.require_size(height, width)
+    site.layer.summary = f"{'':11}{size:2d} x{size:2d}/{strides[1]:2d}"
+    return Window(size, size, *strides, padding // 2, padding // 2), height, width
+
+
+def _filter_channels(site: Site, x: Tensor, taps: np.ndarray, window: Window, height: int, width: int) -> Tensor:
+    weights = site.graph.constant(np.broadcast_to(taps[..., None, None], (*taps.shape, 1, x.channels)))
+    return site.graph.convolve(x, weights, window, height, width)
+
+
+def blur(site: Site, x: Tensor, strides: tuple[int, int]) -> Tensor:
+    """antialiasing: the layer has run at stride 1, and a fixed blur takes the stride."""
+    side, padding = ([0.5, 0.5], 0) if site.section.integer("antialiasing", 0) == 2 else ([0.25, 0.5, 0.25], 1)
+    height, width = ((x.shape[1 + i] + 2 * padding - len(side)) // strides[i] + 1 for i in range(2))
+    site.require_size(height, width)
+    window = Window(len(side), len(side), *strides, padding, padding)
+    return _filter_channels(site, x, np.outer(side, side), window, height, width)
+
+
+def _maximum_over_depth(site: Site, kept: int) -> Tensor:
+    """Output channel g is the maximum of channels g, g + kept, and so on."""
+    x, depth = site.x, -(-site.x.channels // kept)
+    padded = Tensor.new(*x.shape[:3], depth * kept)
+    site.graph.write(padded, None, scale=-3e38)
+    site.graph.write(padded[:, :, :, : x.channels], x)
+    return site.graph.pool(padded.reshape(-1, 1, depth, kept), Window(1, depth), 1, 1).reshape(*x.shape[:3], kept)
+
+
+def maxpool(site: Site) -> Tensor:
+    section, x, strides = site.section, site.x, read_strides(site)
+    antialiasing, kept = section.flag("antialiasing"), section.integer("out_channels", 1, 1, x.channels)
+    window, height, width = _read_window(site, (1, 1) if antialiasing else strides)
+    if section.flag("maxpool_depth"):
+        y = _maximum_over_depth(site, kept)
+    else:
+        y = site.graph.pool(x, window, height, width)
+    return blur(site, y, strides) if antialiasing else y
+
+
+def local_avgpool(site: Site) -> Tensor:
+    """The mean of the taps that are inside the image."""
+    window, height, width = _read_window(site, read_strides(site))
+
+    def inside(outputs: int, stride: int, side: int) -> np.ndarray:
+        starts = np.arange(outputs) * stride - window.pad_y
+        return np.maximum(np.minimum(starts + window.size_y, side) - np.maximum(starts, 0), 1)
+
+    counts = np.outer(inside(height, window.stride_y, site.x.shape[1]), inside(width, window.stride_x, site.x.shape[2]))
+    sums = _filter_channels(site, site.x, np.ones(window[:2]), window, height, width)
+    return site.graph.multiply(sums, site.graph.constant(1 / counts[..., None]))
+
+
+def avgpool(site: Site) -> Tensor:
+    return site.graph.total(site.x, (1, 2), scale=1 / (site.x.shape[1] * site.x.shape[2]))
+
+
+def median(site: Site) -> Tensor:
+    size = site.section.integer("size", 3, 1, 15)
+    if size % 2 == 0:
+        raise site.section.fault("size", "must be odd, so that the window has a centre.")
+    site.layer.summary = f"{'':11}{size:2d} x{size:2d}/ 1"
+    window = Window(size, size, 1, 1, size // 2, size // 2)
+    y = site.graph.pool(site.x, window, site.x.shape[1], site.x.shape[2], median=True)
+    return activate(site, y, read_activation(site, "linear"))

@@ -1,0 +1,1 @@
+"""A network as a static list of primitives: its tensors, gradients, fusion and memory."""

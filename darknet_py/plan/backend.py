@@ -1,0 +1,45 @@
+"""What a backend offers: memory, and launches that carry out primitives."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from darknet_py.plan.primitives import Primitive
+from darknet_py.plan.tensor import Tensor
+
+
+class Launch(NamedTuple):
+    """One kernel call. The memory planner sees only its tensors, which may include work space."""
+
+    call: Any
+    tensors: list[Tensor]
+    once: bool = False  # needs to run only when the weights have changed
+
+
+class Memory(Protocol):
+    """4-byte words, zero at first. Reads and writes are ordered with the launches."""
+
+    address: int
+
+    def write(self, start: int, values: np.ndarray) -> None: ...
+
+    def read(self, start: int, count: int) -> np.ndarray:
+        """A float32 copy."""
+        ...
+
+
+class Backend(Protocol):
+    name: str
+
+    def allocate(self, words: int) -> Memory: ...
+
+    def capacity(self) -> int:
+        """The most bytes that a network could use."""
+        ...
+
+    def lower(self, primitive: Primitive) -> Iterable[Launch]: ...
+
+    def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
+        """A function that runs the launches in order."""
+        ...

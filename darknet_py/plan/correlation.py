@@ -1,0 +1,81 @@
+"""A convolution and its input gradient as one kind of problem, so that a backend needs one kernel for both."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from darknet_py.plan.primitives import Convolve, ConvolveBackwardData, ConvolveBackwardWeights, Window
+from darknet_py.plan.tensor import Tensor
+
+
+class Geometry(NamedTuple):
+    """Tap (a, b) of output (i, j) reads input row i * stride_y + origin_y + a * step_y, and likewise for columns.
+
+    All ints, in the order of Geometry in kernels/common.cuh.
+    """
+
+    images: int
+    in_height: int
+    in_width: int
+    out_height: int
+    out_width: int
+    groups: int
+    channels: int  # in one group, like filters
+    filters: int
+    taps_y: int
+    taps_x: int
+    stride_y: int
+    stride_x: int
+    origin_y: int
+    origin_x: int
+    step_y: int
+    step_x: int
+
+
+class Correlation(NamedTuple):
+    geometry: Geometry
+    x: Tensor
+    weights: Tensor  # [taps_y][taps_x][group][channel][filter], with any strides
+    y: Tensor  # NHWC, but rows and pixels may be spaced out
+    addend: Tensor | None  # laid out like y
+    scale: Tensor | None = None
+    shift: Tensor | None = None
+    function: str = "linear"
+
+
+def window_geometry(x: Tensor, y: Tensor, window: Window, groups: int) -> Geometry:
+    return Geometry(
+        *x.shape[:3], *y.shape[1:3], groups, x.channels // groups, y.channels // groups,  # type: ignore[call-arg]
+        *window[:4], -window.pad_y, -window.pad_x, window.dilation, window.dilation,
+    )  # fmt: skip
+
+
+def weight_gradient_geometry(op: ConvolveBackwardWeights) -> Geometry:
+    return window_geometry(op.x, op.dy, op.window, op.x.channels // op.dweights.shape[2])
+
+
+def correlations(op: Convolve | ConvolveBackwardData) -> Iterator[Correlation]:
+    x, y = (op.x, op.y) if isinstance(op, Convolve) else (op.dx, op.dy)
+    forward = window_geometry(x, y, op.window, x.channels // op.weights.shape[2])
+    weights = op.weights.reshape(*op.weights.shape[:3], forward.groups, -1).transpose(0, 1, 3, 2, 4)
+    if isinstance(op, Convolve):
+        yield Correlation(forward, x, weights, y, op.addend, op.scale, op.shift, op.function)
+        return
+    # Input pixels that are a stride apart meet the same taps. Each such phase is a correlation at stride 1.
+    for rows, taps_y, origin_y, step_y in _phases(x.shape[1], *op.window[0:6:2], op.window.dilation):
+        for columns, taps_x, origin_x, step_x in _phases(x.shape[2], *op.window[1:6:2], op.window.dilation):
+            dx, taps = x[:, rows, columns], weights[taps_y, taps_x].transpose(0, 1, 2, 4, 3)
+            geometry = Geometry(
+                *y.shape[:3], *dx.shape[1:3], *taps.shape[2:], *taps.shape[:2],  # type: ignore[call-arg]
+                1, 1, origin_y, origin_x, step_y, step_x,
+            )  # fmt: skip
+            yield Correlation(geometry, y, taps, dx, op.addend[:, rows, columns] if op.addend else None)
+
+
+def _phases(length: int, *window: int) -> Iterator[tuple[slice, slice, int, int]]:
+    size, stride, pad, dilation = window
+    shared = math.gcd(stride, dilation)
+    for phase in range(min(stride, length)):
+        last = max((tap for tap in range(size) if (phase + pad - tap * dilation) % stride == 0), default=None)
+        taps = slice(0, 0) if last is None else slice(last, None, -stride // shared)
+        yield slice(phase, None, stride), taps, (phase + pad - (last or 0) * dilation) // stride, dilation // shared

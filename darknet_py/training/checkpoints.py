@@ -1,0 +1,157 @@
+"""A run's files: Darknet's .weights, each with a state file that lets training continue exactly.
+
+A state file is named after a digest of its weights, and is written before them. Whenever a run is killed, the
+weights on disk therefore have their own state beside them, and no state can be mistaken for another's.
+"""
+
+import glob
+import hashlib
+import io
+import itertools
+import json
+import os
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from darknet_py import storage
+from darknet_py.errors import DarknetError, remark
+
+STATE_VERSION = 1
+RUNNING_TAGS = ("last", "best", "ema")  # a run replaces these as it goes
+
+
+def base_name(cfg: Path) -> str:
+    """As in Darknet, up to the first dot."""
+    return cfg.name.split(".")[0] or "net"
+
+
+def names_beside(cfg: Path, weights: Path | None) -> Path | None:
+    """The class names that a run from class folders leaves with its weights."""
+    path = weights and weights.with_name(f"{base_name(cfg)}.names")
+    return path if path and path.is_file() else None
+
+
+@dataclass
+class RunState:
+    """With the weights, all that the next iteration depends on."""
+
+    run: str  # the same for a run and its resumptions
+    seed: int
+    iteration: int = 0
+    adam_steps: int = 0
+    loss_scale: float = 1.0
+    average_loss: float | None = None
+    best_score: float | None = None
+    validated_at: int = 0
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the updater's, each in .weights order
+
+
+def _states_of(weights: Path) -> list[Path]:
+    return list(weights.parent.glob(f"{glob.escape(weights.stem)}.{'[0-9a-f]' * 16}.state"))
+
+
+def read_state(weights: Path, with_arrays: bool = True) -> RunState | None:
+    """The state saved with exactly these weights, even if they have been renamed."""
+    if not weights.is_file() or not any(weights.parent.glob("*.state")):
+        return None
+    with weights.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    own = weights.with_suffix(f".{digest}.state")
+    if not (path := own if own.exists() else next(weights.parent.glob(f"*.{digest}.state"), None)):
+        return None
+    try:
+        with np.load(path, allow_pickle=False) as saved:
+            facts = json.loads(str(saved["facts"]))
+            if (version := facts.pop("version")) > STATE_VERSION:
+                raise DarknetError(f"{path}: has format {version}, from a newer darknet-py. Upgrade, or pass -clear.")
+            return RunState(**facts, arrays={name: saved[name] for name in saved if with_arrays and name != "facts"})
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        remark(f"{path} is damaged, and is ignored.")
+        return None
+
+
+class Checkpoints:
+    """The files of one cfg in one folder, which one run at a time may hold."""
+
+    def __init__(self, folder: Path, cfg: Path) -> None:
+        self.folder, self._base = folder, base_name(cfg)
+        self._lock = FileLock(folder / f".{self._base}.lock", timeout=0)
+        self._ours: set[Path] = set()
+        self._attic: Path | None = None
+
+    def path(self, tag: str | int) -> Path:
+        return self.folder / f"{self._base}_{tag}.weights"
+
+    def obstacle(self) -> str | None:
+        """Why nothing could be saved here, if that is so."""
+        nearest = next(place for place in (self.folder, *self.folder.absolute().parents) if os.path.lexists(place))
+        if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+            return None
+        return f"{self.folder}: cannot save weights there, as {nearest} is not a writable folder. Choose another with --backup."
+
+    def __enter__(self) -> "Checkpoints":
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise DarknetError(
+                f"Another run is saving to {self.path('*')}. Stop it, or choose another --backup."
+            ) from None
+        for leftover in self.folder.glob(f".{glob.escape(self._base)}_*.partial"):
+            if "_" not in leftover.name[len(self._base) + 2 :]:  # not of a cfg whose name merely starts alike
+                leftover.unlink()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def adopt(self, state: RunState) -> None:
+        """A resumed run may replace the files that it wrote on its way here, and must beat its own best."""
+        for tag in RUNNING_TAGS:
+            earlier = read_state(self.path(tag), with_arrays=False)
+            if earlier and earlier.run == state.run and (tag == "best" or earlier.iteration <= state.iteration):
+                self._ours.add(self.path(tag))
+                if tag == "best":
+                    state.best_score = earlier.best_score
+
+    def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState) -> Path:
+        path, content = self.path(tag), b"".join(chunks)
+        self._make_room(path, *_states_of(path))
+        facts = {"version": STATE_VERSION, **{k: v for k, v in vars(state).items() if k != "arrays"}}
+        np.savez(packed := io.BytesIO(), facts=json.dumps(facts), **state.arrays)  # type: ignore[arg-type]
+        own = path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:16]}.state")
+        storage.write_atomically(own, [packed.getbuffer()])
+        storage.write_atomically(path, [content])
+        for stale in set(_states_of(path)) - {own}:
+            stale.unlink()
+        return path
+
+    def save_names(self, names: list[str]) -> None:
+        """Weights that are here already keep the names that they were trained with."""
+        path, content = (
+            self.folder / f"{self._base}.names",
+            "".join(f"{name}\n" for name in names).encode(errors="replace"),
+        )
+        if path.exists() and path.read_bytes() != content:
+            for weights in self.folder.glob(f"{glob.escape(self._base)}_*.weights"):
+                self._make_room(weights, *_states_of(weights))
+            self._make_room(path)
+        if not path.exists():
+            storage.write_atomically(path, [content])
+
+    def _make_room(self, path: Path, *companions: Path) -> None:
+        """Moves another run's file into a folder of its own, rather than overwrite it."""
+        if path not in self._ours and path.exists():
+            if self._attic is None:
+                folders = (self.folder / f"earlier-{number}" for number in itertools.count(1))
+                self._attic = next(folder for folder in folders if not folder.exists())
+                self._attic.mkdir()
+            for file in (path, *companions):
+                file.rename(self._attic / file.name)
+            remark(f"{path} is from an earlier run, and has been moved to {self._attic}/.")
+        self._ours.add(path)

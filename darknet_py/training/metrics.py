@@ -1,0 +1,143 @@
+"""How well a network does on examples: top-k accuracy, average precision, end-point error."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.datasets.examples import Examples
+from darknet_py.detection.overlap import iou
+from darknet_py.network import Image, Network
+
+MAP_THRESH, MAP_NMS = 0.005, 0.45
+COCO_OVERLAPS, COCO_DETECTIONS = np.linspace(0.5, 0.95, 10), 100
+
+
+def _images(examples: Examples) -> Iterator[Image]:
+    """Files go by name, so that the network decodes them ahead."""
+    return (path if examples.on_disk else examples.load(index) for index, path in enumerate(examples.paths))
+
+
+def class_ranks(network: Network, examples: Examples) -> Iterator[int]:
+    """For each image, how many classes come before its own."""
+    for row, label in zip(network.probabilities(_images(examples)), examples.truth, strict=True):
+        named = row[: len(network.names) or None]
+        yield int((named > named[label]).sum() + (named[:label] == named[label]).sum())
+
+
+def end_point_errors(network: Network, examples: Examples) -> Iterator[tuple[float, float, int]]:
+    """For each pair: the summed error in pixels, the same for a flow of zero, and the pixels with a known flow."""
+    for index in range(len(examples)):
+        first, second, truth = examples.load(index)
+        errors, motions = (np.linalg.norm(flow, axis=-1) for flow in (network.flow(first, second) - truth, truth))
+        yield float(np.nansum(errors)), float(np.nansum(motions)), int(np.isfinite(motions).sum())
+
+
+def candidates_for_map(network: Network, examples: Examples) -> Iterator[np.ndarray]:
+    return (rows for _, rows in network.boxes(_images(examples), MAP_THRESH, MAP_NMS))
+
+
+class MapOptions(NamedTuple):
+    thresh: float = 0.25  # for the counts; AP does not depend on it
+    iou_thresh: float = 0.5
+    points: int = 0  # of recall; 0 for the area under the curve
+    coco: bool = False
+
+
+class MapReport(NamedTuple):
+    """Arrays have an entry for each class."""
+
+    detections: int
+    truths: np.ndarray
+    ap: np.ndarray
+    true_positives: np.ndarray  # among detections above the threshold, like the next two
+    false_positives: np.ndarray
+    summed_iou: float
+    coco_ap: np.ndarray | None  # [class][IoU threshold]
+
+    @property
+    def mean_ap(self) -> float:
+        return float(self.ap.mean())
+
+
+def average_precision(hits: np.ndarray, truths: int, points: int) -> float:
+    """`hits` says of each detection, best first, whether it is a true positive."""
+    if not (truths and len(hits)):
+        return 0.0
+    found = hits.cumsum()
+    best_from_here = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not points:
+        return float(best_from_here[hits].sum() / truths)
+    return float(np.append(best_from_here, 0)[np.searchsorted(found / truths, np.linspace(0, 1, points))].mean())
+
+
+def _overlaps(boxes: np.ndarray, labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """[detection][truth, and one more of zeros], counting only truths of the detection's class."""
+    overlaps = np.zeros((len(boxes), len(truth) + 1))
+    rows, columns = np.nonzero(labels[:, None] == truth[:, 0])
+    overlaps[rows, columns] = iou(boxes[rows].T.astype(np.float64), truth[columns, 1:].T.astype(np.float64))
+    return overlaps
+
+
+def _coco_hits(overlaps: np.ndarray) -> np.ndarray:
+    """[detection][IoU threshold]. Unlike in Darknet, a detection whose best truth is taken may have the next."""
+    hits, taken = (np.zeros((count, len(COCO_OVERLAPS)), bool) for count in overlaps.shape)
+    for row in np.flatnonzero(overlaps.max(1) >= COCO_OVERLAPS[0]):
+        free = np.where(taken, 0, overlaps[row, :, None])
+        hits[row] = free.max(0) >= COCO_OVERLAPS
+        taken[free.argmax(0), np.arange(len(COCO_OVERLAPS))] |= hits[row]
+    return hits
+
+
+def score_detections(
+    candidates: Iterable[np.ndarray], truths: Sequence[np.ndarray], classes: int, options: MapOptions,
+    difficult: Sequence[np.ndarray] = (),
+) -> MapReport:  # fmt: skip
+    """Darknet's mAP: a detection is tied to the truth that it overlaps most, and the best one tied to each is right."""
+    parts = []
+    for image, (rows, truth) in enumerate(zip(candidates, truths, strict=True)):
+        row, labels = np.nonzero(rows[:, 5:])
+        order = np.argsort(-rows[row, 5 + labels], kind="stable")
+        boxes, scores, labels = rows[row[order], :4], rows[row, 5 + labels][order], labels[order]
+        overlaps = _overlaps(boxes, labels, truth)
+        best, hits = overlaps.max(1), np.zeros(len(boxes), bool)
+        tied = np.flatnonzero(best > options.iou_thresh)
+        hits[tied[np.unique(overlaps[tied].argmax(1), return_index=True)[1]]] = True
+        counted = np.ones(len(boxes), bool)
+        if difficult:
+            counted = (best > options.iou_thresh) | (
+                _overlaps(boxes, labels, difficult[image]).max(1) <= options.iou_thresh
+            )
+        rank = np.zeros(len(boxes), np.int32)  # within its class
+        for label in np.unique(labels) if options.coco else ():
+            rank[labels == label] = np.arange((labels == label).sum())
+        coco = _coco_hits(overlaps) if options.coco else np.zeros((len(boxes), 0), bool)
+        parts.append([array[counted] for array in (labels, scores, hits, best, rank, coco)])
+
+    labels, scores, hits, best, rank, coco = (np.concatenate(column) for column in zip(*parts, strict=True))
+    counts = np.bincount(np.concatenate(truths)[:, 0].astype(int), minlength=classes)
+    order = np.lexsort((-scores, labels))
+    by_class = list(zip(np.split(order, np.searchsorted(labels[order], range(1, classes))), counts, strict=True))
+    ap = np.array([average_precision(hits[ranked], count, options.points) for ranked, count in by_class])
+    coco_ap = [
+        [average_precision(column, count, 101) for column in coco[ranked[rank[ranked] < COCO_DETECTIONS]].T]
+        for ranked, count in by_class
+    ]
+    right, wrong = hits & (scores > options.thresh), ~hits & (scores > options.thresh)
+    positives = (np.bincount(labels[which], minlength=classes) for which in (right, wrong))
+    return MapReport(
+        len(scores), counts, ap, *positives, float(best[right].sum()), np.array(coco_ap) if options.coco else None
+    )  # type: ignore[call-arg, arg-type]
+
+
+def validation_score(network: Network, examples: Examples, options: MapOptions) -> tuple[float, str]:
+    """A figure for which higher is better, and a line that reports it."""
+    layout = network.engine.layout
+    if layout.task == "detect":
+        score = score_detections(candidates_for_map(network, examples), examples.truth, layout.classes, options).mean_ap
+        return score, f" mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {score:f} "
+    if layout.task == "classify":
+        score = float(np.mean(np.array(list(class_ranks(network, examples))) == 0))
+        return score, f" accuracy top 1 = {score:f} "
+    error, _, pixels = np.sum(list(end_point_errors(network, examples)), 0)
+    return -error / max(pixels, 1), f" end-point error = {error / max(pixels, 1):f} "

@@ -1,0 +1,56 @@
+"""Building small networks from one-line cfgs."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from darknet_py.engine.core import Engine
+from darknet_py.formats.cfg import read_cfg
+
+ROOT = Path(__file__).parent.parent
+RECORDED = ROOT / "tests" / "recorded"
+
+
+def write_cfg(path, text):
+    path.write_text("\n".join(text.split()) + "\n")
+    return path
+
+
+def engine_from_file(backend, cfg, weights=None, **overrides):
+    engine = Engine(read_cfg(cfg, overrides), backend)
+    engine.load(weights)
+    return engine
+
+
+def engine_from_text(backend, text, **overrides):
+    with tempfile.TemporaryDirectory() as folder:
+        return engine_from_file(backend, write_cfg(Path(folder, "net.cfg"), text), **overrides)
+
+
+def randomise(engine, seed=0):
+    """Moves biases, scales and statistics off their neutral starting values."""
+    values, random = engine.read_values(), np.random.default_rng(seed)
+    for parameter in engine.layout.parameters:
+        if parameter.role != "weights":
+            values[parameter.span] += random.uniform(-0.3, 0.3, parameter.tensor.size)
+    engine.values.write(0, values)
+    engine.weights_changed()
+    return engine
+
+
+def arrays_of(engine, values=None):
+    """For each layer, its arrays as a .weights file holds them, in float64."""
+    values = engine.read_values() if values is None else values
+    return [[p.in_file_order(values).astype(np.float64) for p in layer.parameters] for layer in engine.layout.layers]
+
+
+def nhwc(x):
+    return np.ascontiguousarray(np.transpose(x, (0, 2, 3, 1)), np.float32)
+
+
+def assert_close(found, expected, tolerance=1e-4, what=""):
+    """Within `tolerance` of the largest expected value."""
+    expected = np.asarray(expected)
+    assert np.isfinite(expected).all()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max() + 1e-12, err_msg=what)
