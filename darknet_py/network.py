@@ -135,10 +135,15 @@ class Network:
         ]
         return sorted(found, key=lambda detection: -detection.confidence)
 
-    def probabilities(self, images: Iterable[Image]) -> Iterator[np.ndarray]:
-        """The last layer's output for each image, as it becomes ready."""
+    def probabilities(self, images: Iterable[Image], letter_box: bool | None = None) -> Iterator[np.ndarray]:
+        """The last layer's output for each image, as it becomes ready.
+
+        By default an image's centre is cropped, except for weights from 2016: their Darknet showed them all of it.
+        """
+        whole = self.engine.weights_from_2016 if letter_box is None else letter_box
+        fit = resizing.letterbox if whole else resizing.centre_crop
         self.engine.layout.require_task("classify")
-        for _, (output,) in self._stream(images, resizing.centre_crop, [self.engine.layout.last.index]):
+        for _, (output,) in self._stream(images, fit, [self.engine.layout.last.index]):
             yield output.transpose(2, 0, 1).ravel()
 
     def boxes(

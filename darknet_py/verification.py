@@ -34,7 +34,10 @@ class Case(NamedTuple):
 
     def __str__(self) -> str:
         shape = f"{self.batch}x{self.channels}x{self.height}x{self.width} -> {self.filters}"
-        return f"{shape:<18} size {self.size} rate {self.dilation} stride {self.stride} pad {self.padding} groups {self.groups:<2}"
+        return (
+            f"{shape:<18} size {self.size} rate {self.dilation} stride {self.stride} pad {self.padding} groups "
+            f"{self.groups:<2}"
+        )
 
     @property
     def shapes(self) -> tuple[tuple[int, ...], ...]:

@@ -1,9 +1,15 @@
+import contextlib
+import functools
+import logging
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from emulation import EmulatedDevice
+from helpers import run_cli
 from hypothesis import settings
+from projects import make_project, train_words
 
 from darknet_py.backends.cuda.backend import CudaBackend
 from darknet_py.devices import open_backend
@@ -38,3 +44,43 @@ def shared():
     if not os.environ.get("DARKNET_PY_SHARED"):
         pytest.skip("needs published models and data: set DARKNET_PY_SHARED")
     return Path(os.environ["DARKNET_PY_SHARED"]).resolve()
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty working directory."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Copies a project whose final.weights have learned its task into the working directory."""
+
+    @functools.cache
+    def build(kind):
+        with contextlib.chdir(folder := tmp_path_factory.mktemp(kind)):
+            make_project(kind, 24)
+            run_cli(
+                *train_words(),
+                "--max-batches",
+                100 if kind == "classifier" else 600,
+                "--seed",
+                1,
+                "--set",
+                "policy=poly",
+                "--set",
+                "power=1",
+            )
+            Path("backup/net_final.weights").rename("final.weights")
+            shutil.rmtree("backup")
+        return folder
+
+    return lambda kind: shutil.copytree(build(kind), Path.cwd(), dirs_exist_ok=True)
+
+
+@pytest.fixture(autouse=True)
+def _quiet_after_commands():
+    """A command run in this process leaves its handler for remarks behind."""
+    yield
+    logging.getLogger("darknet_py").handlers = []

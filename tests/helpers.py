@@ -4,7 +4,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from click.testing import CliRunner
 
+from darknet_py.cli.main import main
 from darknet_py.engine.core import Engine
 from darknet_py.formats.cfg import read_cfg
 
@@ -43,6 +45,13 @@ def arrays_of(engine, values=None):
     """For each layer, its arrays as a .weights file holds them, in float64."""
     values = engine.read_values() if values is None else values
     return [[p.in_file_order(values).astype(np.float64) for p in layer.parameters] for layer in engine.layout.layers]
+
+
+def run_cli(*words, status=0, stdin=None):
+    """In this process. Any exception that would be a traceback fails the test."""
+    result = CliRunner().invoke(main, list(map(str, words)), input=stdin, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
 
 
 def nhwc(x):

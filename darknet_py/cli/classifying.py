@@ -14,7 +14,7 @@ from darknet_py.network import Network
 
 def classify(
     setup: Setup, cfg: Path, weights: Path, images: Sequence[str],
-    data: Path | None, names: Path | None, top: int | None, out: Path | None,
+    data: Path | None, names: Path | None, top: int | None, out: Path | None, letter_box: bool | None,
 ) -> None:  # fmt: skip
     setup.load(engine := setup.engine(cfg), weights)
     engine.layout.require_task("classify")
@@ -26,9 +26,13 @@ def classify(
     )
     if 0 < len(source.names) < engine.layout.classes:
         remark(f"{cfg} has {engine.layout.classes} outputs. Only the {len(source.names)} that have names are ranked.")
+    if letter_box is None and setup.as_darknet:  # scripts get the numbers of AlexeyAB's Darknet
+        letter_box = False
     check_output(out)
     try:
-        for path, milliseconds, probabilities in inputs.results(network.probabilities):
+        for path, milliseconds, probabilities in inputs.results(
+            lambda pixels: network.probabilities(pixels, letter_box)
+        ):
             predictions = network.likeliest(probabilities, top)
             click.echo(f"{path}: Predicted in {milliseconds:f} milli-seconds.")
             click.echo("\n".join(f"{prediction.name}: {prediction.probability:f}" for prediction in predictions))

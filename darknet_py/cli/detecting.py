@@ -51,7 +51,8 @@ def detect(
     network, entries = Network(engine, source.names), list[dict[str, Any]]()
     if source.names and len(source.names) != engine.layout.classes:
         remark(
-            f"{source.names_file} has {len(source.names)} names, but {cfg} has classes={engine.layout.classes}. Is it the right file?"
+            f"{source.names_file} has {len(source.names)} names, "
+            f"but {cfg} has classes={engine.layout.classes}. Is it the right file?"
         )
     hidden = [5 + k for k, name in enumerate(source.names[: engine.layout.classes]) if name.startswith("dont_show")]
     check_output(out)

@@ -19,7 +19,8 @@ POSITIVE = click.IntRange(1, 2**31 - 1)
 
 class _Fraction(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(str(value).replace(",", "."), param, ctx)):
+        value = str(value).replace(",", ".")
+        if math.isnan(number := super().convert(value, param, ctx)):
             self.fail("is not a number from 0 to 1.", param, ctx)
         return number
 
@@ -141,6 +142,13 @@ testing_options = stack(
 classify_options = stack(
     click.option("--top", "-t", type=POSITIVE, metavar="N", help="Classes to print.  [default: from --data, or 5]"),
     click.option("--out", "-out", type=PATH, metavar="FILE", help="Also write the results as JSON."),
+    click.option(
+        "--letter-box/--centre-crop",
+        "-letter_box",
+        "letter_box",
+        default=None,
+        help="Show the network the whole image, or its centre.  [default: the centre; all for weights from 2016]",
+    ),
     ignored("-dont_show"),
 )
 

@@ -94,10 +94,11 @@ def _report_map(network: Network, report: metrics.MapReport, options: metrics.Ma
         f" for conf_thresh = {options.thresh:0.2f}, TP = {right}, FP = {wrong}, FN = {truths - right}, "
         f"average IoU = {100 * report.summed_iou / max(right + wrong, 1):2.2f} % ",
         f"\n IoU threshold = {100 * options.iou_thresh:2.0f} %, used {method} ",
-        f" mean average precision (mAP@{options.iou_thresh:0.2f}) = {report.mean_ap:f}, or {100 * report.mean_ap:2.2f} % ",
+        f" mean average precision (mAP@{options.iou_thresh:0.2f}) = {report.mean_ap:f}, "
+        f"or {100 * report.mean_ap:2.2f} % ",
     ]
     if not present.all():
-        absent = ", ".join(network.name_of(k) for k in np.flatnonzero(~present))
+        absent = ", ".join(network.name_of(k) for k in np.flatnonzero(~present).tolist())
         lines.append(f"\n {(~present).sum()} classes have no true boxes, and count as 0 above: {absent}")
     if present.any() and not present.all():
         lines.append(f" mean over the {present.sum()} classes with true boxes = {report.ap[present].mean():f}")

@@ -37,5 +37,6 @@ def calc_anchors(data: Path, count: int, width: int, height: int) -> None:
     storage.write_atomically(Path("anchors.txt"), [pairs.encode()])
     storage.write_atomically(Path("counters_per_class.txt"), [counters.encode()])
     click.echo(
-        f"{counters}\n\n avg IoU = {100 * overlap:2.2f} % \n\nSaving anchors to the file: anchors.txt \nanchors = {pairs}"
+        f"{counters}\n\n avg IoU = {100 * overlap:2.2f} % \n\nSaving anchors to the file: anchors.txt "
+        f"\nanchors = {pairs}"
     )

@@ -59,7 +59,8 @@ class _Report:
             )
         else:
             click.echo(
-                f"Loaded: {p.waited:f} seconds\n{p.iteration}, {seen / self._count:.3f}: {p.loss:f}, {p.average_loss:f} avg, {tail}"
+                f"Loaded: {p.waited:f} seconds\n{p.iteration}, {seen / self._count:.3f}: {p.loss:f}, "
+                f"{p.average_loss:f} avg, {tail}"
             )
 
     def validated(self, line: str) -> None:
@@ -80,7 +81,8 @@ def train(
     job, s = prepare(engine, source, weights, backup, clear, validate), engine.settings
     if source.is_sample:
         remark(
-            f"No --data given: training on the embedded sample of Fashion-MNIST, and saving to {job.checkpoints.folder}/."
+            "No --data given: training on the embedded sample of Fashion-MNIST, "
+            f"and saving to {job.checkpoints.folder}/."
         )
     if show_images:
         _preview(job, seed or 0)

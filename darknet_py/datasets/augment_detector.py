@@ -97,7 +97,7 @@ class DetectorAugmenter:
         blur = self.chance.choice((0, 1, a.blur)) if a.blur else 0
         if blur == 1:  # the background only
             sharp, pixels = pixels, blurred(pixels, 17)
-            for left, top, right, bottom in np.hstack(edges).clip(0).round().astype(int):
+            for left, top, right, bottom in np.hstack([*edges]).clip(0).round().astype(int):
                 pixels[top:bottom, left:right] = sharp[top:bottom, left:right]
         elif blur:
             pixels = blurred(pixels, int(min(blur, (edges[1] - edges[0]).min(initial=8 * blur) / 8)))

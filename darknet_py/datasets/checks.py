@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from darknet_py.datasets.examples import Examples
@@ -13,35 +13,25 @@ from darknet_py.engine.core import Engine
 from darknet_py.errors import DarknetError, remark
 
 
-def _check_classes(engine: Engine, source: Source) -> list[str]:
-    layout, faults, count = engine.layout, [], len(source.labels)
-    if layout.task == "flow":
-        return []
+def _class_faults(engine: Engine, source: Source) -> Iterator[str]:
+    cfg, outputs, count, data = engine.cfg.path, engine.layout.classes, len(source.labels), source.data
     names = "the embedded sample" if source.is_sample else source.names_file or "the data folder"
-    if layout.task == "classify":
-        if source.data and not count:
-            raise source.data.fault("labels", "missing. Name a file with one class on each line.")
-        if count > layout.classes:
-            faults.append(
-                f"{names} has {count} classes, but {engine.cfg.path} has {layout.classes} outputs. Raise its last filters."
-            )
-        elif count < layout.classes:
-            remark(
-                f"{engine.cfg.path} has {layout.classes} outputs, and {names} has {count} classes: the rest stay unused."
-            )
-        if repeated := [label for label, times in Counter(source.labels).items() if times > 1]:
-            faults.append(
-                f"{source.data and source.data.text('labels') or names}: {repeated[0]!r} is listed twice. Give each class its own label."
-            )
-    elif count and count != layout.classes and not (source.is_sample and count < layout.classes):
-        faults.append(layout.heads[-1].section.describe("classes", f"{names} has {count} classes. Make the two agree."))
-    if source.data and source.data.integer("classes", count or layout.classes) != (count or layout.classes):
-        faults.append(
-            source.data.describe(
-                "classes", f"{names if count else engine.cfg.path} has {count or layout.classes}. Make the two agree."
-            )
-        )
-    return faults
+    if engine.layout.task == "classify":
+        if data and not count:
+            raise data.fault("labels", "missing. Name a file with one class on each line.")
+        if count > outputs:
+            yield f"{names} has {count} classes, but {cfg} has {outputs} outputs. Raise its last filters."
+        elif count < outputs:
+            remark(f"{cfg} has {outputs} outputs, and {names} has {count} classes: the rest stay unused.")
+        if 0 < len(source.names) < count:
+            yield f"{names} has {len(source.names)} names for {count} labels. Give each class a name."
+        for label, times in Counter(source.labels).items():
+            if times > 1:
+                yield f"{data.file('labels', 'names') if data else names}: {label!r} is listed twice. Rename one."
+    elif count and count != outputs and not (source.is_sample and count < outputs):
+        yield engine.layout.heads[-1].section.describe("classes", f"{names} has {count} classes. Make the two agree.")
+    if data and data.integer("classes", count or outputs) != (count or outputs):
+        yield data.describe("classes", f"{names if count else cfg} has {count or outputs}. Make the two agree.")
 
 
 def open_examples(
@@ -59,7 +49,7 @@ def open_examples(
     layout, found = engine.layout, {}
     layout.require_pictures()
     needs = Needs(layout.task, engine.settings.channels, layout.classes)
-    faults += _check_classes(engine, source)
+    faults += _class_faults(engine, source) if layout.task != "flow" else ()
     for split, path in splits.items():
         own: list[str] = []
         try:

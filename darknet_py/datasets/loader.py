@@ -87,4 +87,4 @@ class Loader:
         flow = cv2.resize(flow, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         if s.augmentation.flip and chance.random() < 0.5:
             both, flow, gains[0] = both[:, ::-1], flow[:, ::-1], -gains[0]
-        return both, flow * np.float32(gains)
+        return both, flow * np.array(gains, np.float32)

@@ -40,7 +40,8 @@ class Finding(NamedTuple):
     boxes: np.ndarray
 
 
-def read_pair(first: str, second: str, flo: str, channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_pair(files: list[str], channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    first, second, flo = files
     arrays = read_image(Path(first), channels // 2), read_image(Path(second), channels // 2), read_flo(Path(flo))
     if len({array.shape[:2] for array in arrays}) > 1:
         sizes = ", ".join(f"{array.shape[1]}x{array.shape[0]}" for array in arrays)
@@ -55,20 +56,12 @@ def survey(listing: Listing, needs: Needs, labels: list[str], decode: bool, faul
     paths = [entry.files[0] for entry in entries]
     truth: list[Any] = [entry.label if needs.task == "classify" else entry.files[1:] for entry in entries]
     if needs.task == "detect":
-        truth, unlabelled = [finding.boxes for finding in findings], [e.files[0] for e in entries if len(e.files) == 1]
-        example = unlabelled and next(label_places(unlabelled[0]))
-        if unlabelled and len(unlabelled) == len(entries):
-            faults.append(
-                f"{listing.origin}: no image has a label file, such as {example}. Put them there, or in a labels/ tree."
-            )
-        elif unlabelled:
-            remark(
-                f"{listing.origin}: {len(unlabelled)} of {len(entries)} images have no label file, such as {example}. They count as empty."
-            )
+        truth = [finding.boxes for finding in findings]
+        _count_unlabelled(listing, entries, faults)
 
     def load(index: int) -> Any:
         if needs.task == "flow":
-            return read_pair(paths[index], *truth[index], needs.channels)  # type: ignore[call-arg]
+            return read_pair([paths[index], *truth[index]], needs.channels)
         return read_image(Path(paths[index]), needs.channels)
 
     return Examples(paths, truth, load, sum(finding.decoded_bytes for finding in findings), on_disk=True)
@@ -106,6 +99,16 @@ def _locate(listing: Listing, needs: Needs, labels: list[str], faults: list[str]
     return entries
 
 
+def _count_unlabelled(listing: Listing, entries: list[_Entry], faults: list[str]) -> None:
+    if not (images := [entry.files[0] for entry in entries if len(entry.files) == 1]):
+        return
+    missing = f"label file, such as {next(label_places(images[0]))}"
+    if len(images) == len(entries):
+        faults.append(f"{listing.origin}: no image has a {missing}. Put them there, or in a labels/ tree.")
+    else:
+        remark(f"{listing.origin}: {len(images)} of {len(entries)} images have no {missing}. They count as empty.")
+
+
 def _three_paths(line: str) -> list[str]:
     words = line.split("\t") if "\t" in line else re.findall(r""""[^"]*"|'[^']*'|\S+""", line)
     if len(words := [unquote(word.strip()) for word in words if word.strip()]) != 3:
@@ -117,7 +120,7 @@ def _inspect(entry: _Entry, needs: Needs, decode: bool) -> Finding | list[str]:
     size, boxes, problems = 0, NO_BOXES, []
     try:
         if decode and needs.task == "flow":
-            size = sum(array.nbytes for array in read_pair(*entry.files, needs.channels))  # type: ignore[call-arg, arg-type]
+            size = sum(array.nbytes for array in read_pair(entry.files, needs.channels))
         elif decode:
             size = read_image(Path(entry.files[0]), needs.channels).nbytes
     except DarknetError as error:

@@ -87,7 +87,7 @@ def _axis_deltas(
         if kind == GIOU:
             pull += (enclosing * d_union - union * d_enclosing) / enclosing**2
         centre, size = centre + pull, size + side * pull
-        if kind == DIOU or kind == CIOU:  # noqa: PLR1714  (`in` would allocate)
+        if kind in (DIOU, CIOU):
             spread = enclosing_w * (beyond > 0) * distance / diagonal**2
             centre, size = centre + (truth[0] - box[0]) / diagonal - 2 * side * spread, size + spread
     return centre, size

@@ -14,7 +14,7 @@ NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
 
 class Ranking(NamedTuple):
     entries: Floats  # [entry][x, y, w, h, class, score], by class and then best first
-    count: int
+    length: int
     thresh: float
     power: float  # of the distance between centres, or 0 for plain IoU
 
@@ -25,9 +25,9 @@ def _box(entry: Floats) -> Box:
 
 @Kernel
 def zero_overlapped(a: Ranking, task: int, scratch: Floats) -> None:
-    for i in range(a.count):
+    for i in range(a.length):
         better = a.entries + 6 * i
-        for j in range(i + 1, a.count if better[5] else 0):
+        for j in range(i + 1, a.length if better[5] else 0):
             worse = a.entries + 6 * j
             if worse[4] != better[4]:
                 break

@@ -67,10 +67,11 @@ class Yolo(Head):
         cost = squares
         if r.iou_loss != MSE and self.show_details:
             cost = class_cost + r.iou_normalizer * (positives - (giou_sum if r.iou_loss == GIOU else iou_sum)) / count
+        name = {MSE: "mse", GIOU: "giou"}.get(r.iou_loss, "iou")
         report = (
-            f"v3 ({ {MSE: 'mse', GIOU: 'giou'}.get(r.iou_loss, 'iou') } loss, Normalizer: (iou: {r.iou_normalizer:.2f}, "
-            f"obj: {r.obj_normalizer:.2f}, cls: {r.cls_normalizer:.2f}) Region {self.index} Avg (IOU: {iou_sum / count:f}), "
-            f"count: {count:.0f}, class_loss = {class_cost / images:f}, iou_loss = {(squares - class_cost) / images:f}, "
+            f"v3 ({name} loss, Normalizer: (iou: {r.iou_normalizer:.2f}, obj: {r.obj_normalizer:.2f}, "
+            f"cls: {r.cls_normalizer:.2f}) Region {self.index} Avg (IOU: {iou_sum / count:f}), count: {count:.0f}, "
+            f"class_loss = {class_cost / images:f}, iou_loss = {(squares - class_cost) / images:f}, "
             f"total_loss = {squares / images:f} "
         )
         return HeadLoss(delta if self.delta_normalizer == 1 else delta * self.delta_normalizer, float(cost), report)

@@ -28,6 +28,7 @@ class Engine:
         self.cfg, self.backend, self.settings = cfg, backend, read_settings(cfg.net, cfg.layers[0])
         self.layout = Blueprint(cfg, self.settings, Mode(1, self.settings.height, self.settings.width))
         self.seen = 0  # images trained on
+        self.weights_from_2016 = False
         self._plans: dict[tuple[Mode, tuple[int, ...]], tuple[Blueprint, Executable]] = {}
         self._prepared: set[Executable] = set()
         self._lock = threading.Lock()
@@ -55,6 +56,7 @@ class Engine:
             file = open_weights(path)
             covered = layers_covered(file, self.cfg.path, layers, len(layers) if needed is None else needed)
             arrays, self.seen = split_weights(file, layers[:covered]), file.seen
+            self.weights_from_2016 = file.from_2016
         self.values: Memory = self.backend.allocate(self.layout.words)
         self._plans.clear()
         for index, parameter in enumerate(self.layout.parameters):

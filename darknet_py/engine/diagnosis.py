@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from darknet_py.engine.core import Engine
+from darknet_py.engine.step_plan import StepPlan
 from darknet_py.plan.backend import Memory
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
-from darknet_py.engine.step_plan import StepPlan
 
 
 def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pass) -> str:

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py.engine.core import Engine
-from darknet_py.layers.settings import UNTRAINABLE_KEYS
-from darknet_py.plan.executable import Executable
-from darknet_py.plan.graph import Pass
 from darknet_py.engine.diagnosis import find_non_finite
 from darknet_py.engine.schedule import Freezer, learning_rate
 from darknet_py.engine.step_plan import StepPlan, StepShape
 from darknet_py.engine.updater import ema_span, state_arrays
+from darknet_py.layers.settings import UNTRAINABLE_KEYS
+from darknet_py.plan.executable import Executable
+from darknet_py.plan.graph import Pass
 
 
 class StepResult(NamedTuple):
@@ -67,9 +67,8 @@ class Learner:
         """`images` is a whole batch in NHWC, as bytes or as float32. `truth` has an entry for each image."""
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
         mini = s.batch // s.subdivisions
-        plan, executable = self._plan(
-            StepShape(mini, *images.shape[1:3], images.dtype == np.uint8, self._freezer.at(n))
-        )  # type: ignore[call-arg]
+        height, width = images.shape[1:3]
+        plan, executable = self._plan(StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n)))
         forward, backward, update = executable.stages
         total, reports = 0.0, []
         for index, (part, now) in enumerate(self._passes(images, truth)):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.engine.core import Engine
+from darknet_py.engine.schedule import Freeze
+from darknet_py.engine.updater import Updater
 from darknet_py.layers.site import Mode
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import fuse, prune
@@ -13,8 +15,6 @@ from darknet_py.plan.gradients import backward_pass
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import BytesToFloats, Primitive, Redirect, Seed
 from darknet_py.plan.tensor import Tensor
-from darknet_py.engine.schedule import Freeze
-from darknet_py.engine.updater import Updater
 
 
 class StepShape(NamedTuple):

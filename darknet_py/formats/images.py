@@ -10,9 +10,10 @@ from darknet_py import storage
 from darknet_py.errors import DarknetError
 from darknet_py.formats.text import read_bytes
 
-SUFFIXES = frozenset(
-    ".jpg .jpeg .jpe .jfif .png .bmp .dib .ppm .pgm .pbm .pnm .tif .tiff .webp .gif .jp2 .avif".split()
-)
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".dib", ".ppm", ".pgm", ".pbm", ".pnm"),
+    *(".tif", ".tiff", ".webp", ".gif", ".jp2", ".avif"),
+}
 
 
 def read_image(path: Path, channels: int = 3) -> np.ndarray:

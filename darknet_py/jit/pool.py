@@ -57,9 +57,9 @@ def aligned_floats(count: int) -> np.ndarray:
 
 
 class Schedule(NamedTuple):
-    steps: Longs  # [count][kernel, arguments, tasks]
-    counters: Longs  # [count][threads + 1][LINE]: tasks taken from each thread's share; tasks done, and failures
-    count: int
+    steps: Longs  # [length][kernel, arguments, tasks]
+    counters: Longs  # [length][threads + 1][LINE]: tasks taken from each thread's share; tasks done, and failures
+    length: int
     threads: int
 
 
@@ -67,8 +67,8 @@ class Schedule(NamedTuple):
 def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
     """Each thread starts on its own share of a step, whose input is in its cache, and then helps with the others."""
     mode = swap_float_mode(FLUSH_DENORMALS)
-    for index in range(a.count):
-        step, counters = a.steps + 3 * index, a.counters + index * (a.threads + 1) * LINE
+    for index in range(a.length):
+        step, counters = a.steps + 3 * index, a.lengthers + index * (a.threads + 1) * LINE
         tasks, done, finished = step[2], counters + a.threads * LINE, 0
         for turn in range(a.threads):
             share = (thread + turn) % a.threads

@@ -55,7 +55,7 @@ def _convolve(site: Site, size: int, padding: int, dilation: int) -> Tensor:
         raise section.fault("groups", f"must divide both the {x.channels} input channels and the {filters} filters.")
     bias, *norm, weights = _arrays(site, filters, x.channels // groups, size, name)
 
-    window = Window(size, size, *((1, 1) if antialiasing else strides), padding, padding, dilation)  # type: ignore[call-arg]
+    window = Window(size, size, *((1, 1) if antialiasing else strides), padding, padding, dilation)
     reach = dilation * (size - 1) + 1
     height, width = ((x.shape[1 + i] + 2 * padding - reach) // window[2 + i] + 1 for i in range(2))
     site.require_size(height, width)

@@ -157,5 +157,6 @@ def detection(site: Site) -> Tensor:
     _expect_input(
         site, flat, side * side * (classes + 5 * slots), f"{side}x{side} cells x ({classes} classes + 5 x {slots})"
     )
-    site.layer.head = Grid(**common | {"random": 0.0}, side=side, slots=slots, sqrt=section.flag("sqrt"))
+    common["random"] = 0.0  # its input has a fixed size
+    site.layer.head = Grid(**common, side=side, slots=slots, sqrt=section.flag("sqrt"))
     return flat.reshape(-1, 1, 1, flat.channels)

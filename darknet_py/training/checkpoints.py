@@ -92,7 +92,10 @@ class Checkpoints:
         nearest = next(place for place in (self.folder, *self.folder.absolute().parents) if os.path.lexists(place))
         if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
             return None
-        return f"{self.folder}: cannot save weights there, as {nearest} is not a writable folder. Choose another with --backup."
+        return (
+            f"{self.folder}: cannot save weights there, as {nearest} is not a writable folder. "
+            "Choose another with --backup."
+        )
 
     def __enter__(self) -> "Checkpoints":
         self.folder.mkdir(parents=True, exist_ok=True)

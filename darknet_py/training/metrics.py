@@ -20,7 +20,7 @@ def _images(examples: Examples) -> Iterator[Image]:
 
 def class_ranks(network: Network, examples: Examples) -> Iterator[int]:
     """For each image, how many classes come before its own."""
-    for row, label in zip(network.probabilities(_images(examples)), examples.truth, strict=True):
+    for row, label in zip(network.probabilities(_images(examples), letter_box=False), examples.truth, strict=True):
         named = row[: len(network.names) or None]
         yield int((named > named[label]).sum() + (named[:label] == named[label]).sum())
 
@@ -124,10 +124,9 @@ def score_detections(
         for ranked, count in by_class
     ]
     right, wrong = hits & (scores > options.thresh), ~hits & (scores > options.thresh)
-    positives = (np.bincount(labels[which], minlength=classes) for which in (right, wrong))
-    return MapReport(
-        len(scores), counts, ap, *positives, float(best[right].sum()), np.array(coco_ap) if options.coco else None
-    )  # type: ignore[call-arg, arg-type]
+    true, false = (np.bincount(labels[which], minlength=classes) for which in (right, wrong))
+    by_overlap = np.array(coco_ap) if options.coco else None
+    return MapReport(len(scores), counts, ap, true, false, float(best[right].sum()), by_overlap)
 
 
 def validation_score(network: Network, examples: Examples, options: MapOptions) -> tuple[float, str]:

@@ -84,7 +84,8 @@ def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
     whole = layers_covered(file, engine.cfg.path, engine.layout.layers, needed=0) == len(engine.layout.layers)
     if whole and not clear and file.seen // s.batch >= s.schedule.max_batches > 0:
         raise DarknetError(
-            f"{weights} has been trained for {file.seen // s.batch} iterations, and max_batches is {s.schedule.max_batches} "
+            f"{weights} has been trained for {file.seen // s.batch} iterations, "
+            f"and max_batches is {s.schedule.max_batches} "
             f"in {engine.cfg.path}. Pass -clear to start a new run from these weights, or raise max_batches to go on."
         )
     return whole and not clear

@@ -53,7 +53,7 @@ def _walk(a: Activation, task: int, tables: Floats, direction: int, function: in
     r, right, down = a.rows, a.rows.channels, 2 * a.pooled_width * a.rows.channels
     mean, first, second = tables + 2 * r.pitch, tables + 3 * r.pitch, tables + 4 * r.pitch
     line, column = divmod(task * r.share, max(a.pooled_width, 1))
-    for row in range(task * r.share, min(r.count, (task + 1) * r.share)):
+    for row in range(task * r.share, min(r.height, (task + 1) * r.share)):
         y, at = a.y + row * r.length, row * r.length if taps == 1 else 2 * (line * down + column * right)
         line, column = (line + 1, 0) if column + 1 == a.pooled_width else (line, column + 1)
         for c in range(0, r.length, LANES):

@@ -26,7 +26,7 @@ class Sums(NamedTuple):
 def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
     """Values are measured from the task's first ones, so that a large mean does not cancel the variance."""
     r, sums, squares, pivots = a.rows, scratch, scratch + a.rows.pitch, scratch + 2 * a.rows.pitch
-    x, count = a.x + task * r.share * r.length, min(r.share, r.count - task * r.share)
+    x, count = a.x + task * r.share * r.length, min(r.share, r.height - task * r.share)
     spill_clear(scratch, 2 * r.pitch)
     repeat(pivots, x, r.length, r.length, 0.0)
     for row in range(count):
@@ -59,15 +59,15 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
     lanes, joined = r.channels - c, r.length // r.channels
     mean, variance = load(a.rolling_mean + c), load(a.rolling_variance + c)
     if a.sums.partials:
-        copies, total = a.sums.tasks * joined, r.count * joined
+        copies, total = a.sums.tasks * joined, r.height * joined
         means, squares = a.sums.partials + c, a.sums.partials + (copies * r.channels + c)
         offset, spread = splat(0.0), splat(0.0)
         for i in range(copies):
-            offset += (load(means + i * r.channels) - load(means)) * min(r.share, r.count - i // joined * r.share)
+            offset += (load(means + i * r.channels) - load(means)) * min(r.share, r.height - i // joined * r.share)
         batch_mean = load(means) + offset / total
         for i in range(copies):
             gap = load(means + i * r.channels) - batch_mean
-            spread += load(squares + i * r.channels) + gap * gap * min(r.share, r.count - i // joined * r.share)
+            spread += load(squares + i * r.channels) + gap * gap * min(r.share, r.height - i // joined * r.share)
         store_part(a.rolling_mean + c, rolled(mean, batch_mean, a.keep), lanes)
         store_part(a.rolling_variance + c, rolled(variance, spread / max(total - 1, 1), a.keep), lanes)
         mean, variance = batch_mean, spread / total

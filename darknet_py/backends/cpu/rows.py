@@ -9,9 +9,9 @@ from darknet_py.plan.tensor import Tensor
 
 
 class Rows(NamedTuple):
-    """A tensor as `count` rows of `length` floats. A row is several pixels where that makes whole vectors."""
+    """A tensor as `height` rows of `length` floats. A row is several pixels where that makes whole vectors."""
 
-    count: int
+    height: int
     length: int
     channels: int
     share: int  # rows in a task
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
 
     @property
     def tasks(self) -> int:
-        return ceil_div(self.count, self.share)
+        return ceil_div(self.height, self.share)
 
     @property
     def copies(self) -> int:

@@ -33,6 +33,7 @@ class Gpu:
             self._context = device.retain_primary_context()
         except driver.Error as error:
             raise NoGpuError(str(error)) from None
+        weakref.finalize(self, self._context.detach)  # PyCUDA's destructor would not release it as a primary context
         nvcc, (major, minor) = Nvcc(), device.compute_capability()
         targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
         if not targets:

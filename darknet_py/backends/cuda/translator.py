@@ -8,9 +8,20 @@ from typing import Any
 from darknet_py.formulas import activations, losses, randomness, updates
 
 _OPERATORS = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "/", ast.Mod: "%"},  # ints are unsigned
-    **{ast.BitXor: "^", ast.BitAnd: "&", ast.RShift: ">>"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "=="},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "/",
+    ast.Mod: "%",  # ints are unsigned
+    ast.BitXor: "^",
+    ast.BitAnd: "&",
+    ast.RShift: ">>",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
 }
 _TYPES = {"Real": "float", "int": "unsigned"}
 _MATHS = """

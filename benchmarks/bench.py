@@ -1,0 +1,145 @@
+"""Times darknet-py beside its peers, in one run. Each contender has a process, and the machine, to itself.
+
+ROWS picks the rows whose titles contain any of the words. Rows for published cfgs need DARKNET_PY_SHARED.
+"""
+
+import importlib.util
+import logging
+import multiprocessing
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import click
+import contenders
+import cv2
+import numpy as np
+from contenders import Step, Work
+
+from darknet_py.datasets.sample import compose_scene
+from darknet_py.jit.pool import thread_count
+from darknet_py.jit.simd import LANES
+from darknet_py.resources import shipped
+
+SHARED = Path(os.environ.get("DARKNET_PY_SHARED", "shared")).resolve()
+FASTEST, TINY = SHARED / "models/yolo-fastest/yolo-fastest-1.1.cfg", SHARED / "models/tiny-darknet/tiny.cfg"
+JNET, V4_TINY = shipped("cfg") / "jnet19.cfg", SHARED / "zoo/yolov4-tiny.cfg"
+TRAINING = {
+    "cpu": [(JNET, 16), (JNET, 128), (V4_TINY, 8), (FASTEST, 16), (shipped("cfg") / "yolo-d-tiny.cfg", 8)],
+    "cuda": [(JNET, 128), (V4_TINY, 64), (FASTEST, 64)],
+}
+INFERENCE = [
+    (JNET, 1),
+    (V4_TINY, 1),
+    (FASTEST, 1),
+    *((SHARED / f"zoo/{n}.cfg", 1) for n in ("darknet53", "yolov3", "yolov4")),
+    (V4_TINY, 8),
+]
+
+
+def _measure(make: Callable[[Work], Step | None], work: Work, seconds: float) -> tuple[float, float]:
+    """The median seconds of a step after two to warm up, and the process's peak memory in GB."""
+    warnings.simplefilter("ignore")
+    logging.disable()
+    cv2.setNumThreads(1)
+    step, times = make(work), list[float]()
+    while step and (len(times) < 5 or sum(times[2:]) < seconds):
+        began = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times[2:] or [0]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
+
+
+def measure(make: Callable[[Work], Step | None], work: Work, seconds: float) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure, make, work, seconds).result()
+
+
+def training_row(work: Work) -> str:
+    ours, memory = measure(contenders.train_ours, work, 8)
+    row = f"{work.batch / ours:.1f} images/s, {memory:.2f} GB"
+    if importlib.util.find_spec("torch"):
+        theirs, memory = measure(contenders.train_pytorch, work, 8)
+        row += f" | PyTorch {work.batch / theirs:.1f} images/s, {memory:.2f} GB | {theirs / ours:.2f}x"
+    return row
+
+
+def inference_row(work: Work) -> str:
+    peers = {"PyTorch": contenders.infer_pytorch} if importlib.util.find_spec("torch") else {}
+    if work.device == "cpu":
+        measure(contenders.export_onnx, work, 0)
+        peers = {
+            "ONNX Runtime": contenders.infer_onnxruntime,
+            "OpenVINO": contenders.infer_openvino,
+            "OpenCV": contenders.infer_opencv,
+        }
+    ours, times = (
+        measure(contenders.infer_ours, work, 2)[0],
+        {name: measure(make, work, 2)[0] for name, make in peers.items()},
+    )
+    cells = [f"{1e3 * ours:.2f} ms", *(f"{name} {1e3 * took:.2f}" for name, took in times.items())]
+    return " | ".join(cells + ([f"{min(times.values()) / ours:.2f}x the fastest"] if times else []))
+
+
+def process_row(folder: Path, *words: object, cold: bool = False) -> str:
+    environment = {**os.environ, "DARKNET_PY_CACHE": str(folder / "empty-cache")} if cold else None
+    command, times = [sys.executable, "-m", "darknet_py", *map(str, words)], []
+    for _ in range(1 if cold else 5):
+        began = time.perf_counter()
+        subprocess.run(command, cwd=folder, env=environment, check=True, capture_output=True)
+        times.append(time.perf_counter() - began)
+    return f"{statistics.median(times):.2f} s"
+
+
+def write_photos(folder: Path) -> None:
+    """Grainy 500x375 JPEG files, which take about as long to decode as photos."""
+    for index in range(256):
+        grain = np.random.default_rng(index).integers(24, size=(375, 500, 3), dtype=np.uint8)
+        cv2.imwrite(
+            str(folder / f"{index}.jpg"),
+            cv2.add(cv2.resize(compose_scene("train", index), (500, 375)), grain),
+            [cv2.IMWRITE_JPEG_QUALITY, 90],
+        )
+
+
+@click.command(help=__doc__)
+@click.argument("rows", nargs=-1)
+@click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu")
+def main(rows: tuple[str, ...], device: str) -> None:
+    def show(title: str, needs: Path, row: Callable[..., str], *arguments: object, **options: bool) -> None:
+        if not rows or any(word in title for word in rows):
+            click.echo(
+                f"{title:<44}{row(*arguments, **options) if needs.exists() else 'skipped: no DARKNET_PY_SHARED'}"
+            )
+
+    click.echo(f"{contenders.open_backend(device).name}, {thread_count()} threads, {LANES} lanes")
+    with tempfile.TemporaryDirectory() as name:
+        write_photos(folder := Path(name))
+        for cfg, batch in TRAINING[device]:
+            show(f"train {cfg.stem}, batch {batch}", cfg, training_row, Work(cfg, batch, device, folder))
+        for cfg, batch in INFERENCE if device == "cpu" else INFERENCE[:3]:
+            show(f"infer {cfg.stem}, batch {batch}", cfg, inference_row, Work(cfg, batch, device, folder))
+        if device == "cpu":
+            show("process --help", JNET, process_row, folder, "--help")
+            show("process detect, empty cache", JNET, process_row, folder, "detect", cold=True)
+            for command, cfg, images in (
+                ("classify", TINY, "0.jpg"),
+                ("detect", FASTEST, "0.jpg"),
+                ("detect", FASTEST, folder),
+            ):
+                words = command, cfg, cfg.with_suffix(".weights"), images, *["--no-pictures"] * (images == folder)
+                show(
+                    f"process {command} {cfg.stem}, {256 if images == folder else 1}", cfg, process_row, folder, *words
+                )
+
+
+if __name__ == "__main__":
+    main()

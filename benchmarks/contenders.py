@@ -1,0 +1,143 @@
+"""One training iteration, or one inference, as each program does it. Each function returns the step to time."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet_py.datasets.examples import Examples
+from darknet_py.datasets.loader import Loader
+from darknet_py.devices import open_backend
+from darknet_py.engine.core import Engine
+from darknet_py.engine.learner import Learner
+from darknet_py.formats.cfg import read_cfg
+from darknet_py.formats.images import read_image
+from darknet_py.jit.pool import thread_count
+from darknet_py.network import Network
+
+Step = Callable[[], object]
+
+
+class Work(NamedTuple):
+    cfg: Path
+    batch: int
+    device: str
+    folder: Path  # has the JPEG files, and takes the ONNX file
+
+    def engine(self, device: str = "cpu") -> Engine:
+        cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5})
+        for section in cfg.layers:
+            section.options.pop("random", None)  # everyone runs at the cfg's size
+        return Engine(cfg, open_backend(device))
+
+    def input(self) -> np.ndarray:
+        s = self.engine().settings
+        return np.random.default_rng(0).random((self.batch, s.channels, s.height, s.width), np.float32)
+
+    def twin(self) -> Any:
+        import torch
+        from torch_twin import Twin
+
+        torch.set_num_threads(thread_count())
+        torch.backends.cudnn.benchmark = True
+        layout = self.engine().layout
+        return Twin(layout.layers, layout.graph.ops).to(self.device, memory_format=torch.channels_last)
+
+    @property
+    def onnx(self) -> str:
+        return str(self.folder / f"{self.cfg.stem}-{self.batch}.onnx")
+
+
+def train_ours(work: Work) -> Step:
+    """Decodes and augments JPEG files every time, and includes the loss."""
+    engine, paths = work.engine(work.device), sorted(work.folder.glob("*.jpg"))
+    engine.load(None)
+    boxes = np.random.default_rng(0).uniform((0, 0.2, 0.2, 0.05, 0.05), (1, 0.8, 0.8, 0.4, 0.4), (len(paths), 7, 5))
+    boxes[..., 0] = 0
+    truth = list(boxes) if engine.layout.heads else [index % 10 for index in range(len(paths))]
+    examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
+    learner, batches = Learner(engine), Loader(engine, examples, 0).batches(0)
+    return lambda: learner.step(*next(batches))
+
+
+def train_pytorch(work: Work) -> Step:
+    """On a ready tensor. A detector's loss is only the mean square of its heads, which favours PyTorch."""
+    import torch
+
+    model, detects = work.twin(), bool(work.engine().layout.heads)
+    x = torch.from_numpy(work.input()).to(work.device, memory_format=torch.channels_last)
+    labels = torch.arange(work.batch, device=work.device) % 10
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16, enabled=work.device != "cpu"):
+            outputs = model(x)
+            loss = (
+                sum(y.square().mean() for y in outputs)
+                if detects
+                else torch.nn.functional.cross_entropy(outputs[0], labels)
+            )
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def infer_ours(work: Work) -> Step:
+    engine, x = work.engine(work.device), work.input()
+    engine.load(None)
+    network = Network(engine)
+    return lambda: network.forward(x)
+
+
+def infer_pytorch(work: Work) -> Step:
+    import torch
+
+    model, x = work.twin().eval(), torch.from_numpy(work.input())
+
+    @torch.inference_mode()
+    def step() -> object:
+        with torch.autocast("cuda", torch.bfloat16, enabled=work.device != "cpu"):
+            return [y.cpu() for y in model(x.to(work.device, memory_format=torch.channels_last))]
+
+    return step
+
+
+def export_onnx(work: Work) -> None:
+    import torch
+
+    torch.onnx.export(work.twin().eval(), (torch.from_numpy(work.input()),), work.onnx, input_names=["x"], dynamo=False)
+
+
+def infer_onnxruntime(work: Work) -> Step:
+    import onnxruntime
+
+    options, x = onnxruntime.SessionOptions(), work.input()
+    options.intra_op_num_threads = thread_count()
+    session = onnxruntime.InferenceSession(work.onnx, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, {"x": x})
+
+
+def infer_openvino(work: Work) -> Step:
+    os.environ["CI"] = "true"  # turns its telemetry off
+    import openvino
+
+    options = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": thread_count(),
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request, x = openvino.Core().compile_model(work.onnx, "CPU", options).create_infer_request(), work.input()
+    return lambda: request.infer([x], share_inputs=True)
+
+
+def infer_opencv(work: Work) -> Step:
+    cv2.setNumThreads(thread_count())
+    net, x = cv2.dnn.readNetFromONNX(work.onnx), work.input()
+    names = net.getUnconnectedOutLayersNames()
+    return lambda: (net.setInput(x), net.forward(names))
