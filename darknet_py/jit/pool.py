@@ -68,7 +68,7 @@ def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
     """Each thread starts on its own share of a step, whose input is in its cache, and then helps with the others."""
     mode = swap_float_mode(FLUSH_DENORMALS)
     for index in range(a.length):
-        step, counters = a.steps + 3 * index, a.lengthers + index * (a.threads + 1) * LINE
+        step, counters = a.steps + 3 * index, a.counters + index * (a.threads + 1) * LINE
         tasks, done, finished = step[2], counters + a.threads * LINE, 0
         for turn in range(a.threads):
             share = (thread + turn) % a.threads
