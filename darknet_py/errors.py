@@ -24,6 +24,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def raise_all(faults: list[str], most: int = 50) -> None:
     """Report several faults as one error. Does nothing if there are none."""
+    faults = list(dict.fromkeys(faults))
     if len(faults) == 1:
         raise DarknetError(faults[0])
     if faults:

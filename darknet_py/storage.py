@@ -11,6 +11,11 @@ from platformdirs import user_cache_path
 
 def write_atomically(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
     """After a crash or a full disk, `path` has either its old content or all of the new."""
+    if path.exists() and not path.is_file():  # a pipe or a device, such as /dev/stdout
+        with path.open("wb") as stream:
+            stream.writelines(chunks)
+        return
+    path = path.resolve() if path.is_symlink() else path
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         with temporary.open("wb") as file:

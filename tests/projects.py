@@ -14,7 +14,8 @@ BODY = """[convolutional] filters=12 size=3 stride=2 pad=1 batch_normalize=1 act
 [convolutional] filters=16 size=3 pad=1 batch_normalize=1 activation=leaky [dropout] probability=0.05"""
 CFGS = {
     "classifier": f"{NET} learning_rate=0.05 {BODY} [avgpool] [connected] output=3 activation=linear [softmax]",
-    "detector": f"""{NET} learning_rate=0.01 mosaic=1 {BODY} [convolutional] filters=16 activation=linear
+    "detector": f"""{NET} learning_rate=0.01 mosaic=1 {BODY}
+        [convolutional] filters=16 size=1 stride=1 pad=1 activation=linear
         [yolo] mask=0,1 anchors=10,10,15,12 num=2 classes=3 jitter=0.1""",
 }
 

@@ -108,6 +108,30 @@ def test_class_folders_keep_their_numbers_when_one_is_absent():
     )
 
 
+def test_names_stay_with_the_weights_that_learned_them():
+    make_project("classifier")
+    for data in ("pictures", "net.data"):  # in sorted order, and not
+        run_cli("train", "net.cfg", "--data", data, "--max-batches", 100, "--seed", 1)
+    for weights in ("backup/net_final.weights", "backup/earlier-1/net_final.weights"):
+        assert "\nred: " in run_cli("classify", "net.cfg", weights, "pictures/red/shot0.png", "-t", 1).stdout
+
+
+def test_outputs_never_replace_inputs_or_links(trained):
+    trained("detector")
+    for name in ("final.weights", "pictures/shot0.png"):
+        assert "would be lost" in run_cli("detect", *MODEL, "pictures/shot0.png", "--out", name, status=1).stderr
+    Path("link.json").symlink_to("target.json")
+    for _ in range(2):  # the second time, predictions/ is inside the folder
+        run_cli("detect", *MODEL, ".", "--out", "link.json")
+    assert Path("link.json").is_symlink() and len(json.loads(Path("target.json").read_text())) == 24
+
+
+def test_darknets_stray_flags_pass_and_unknown_ones_are_named(trained):
+    trained("detector")
+    run_cli("detector", "valid", "net.data", *MODEL, "-letter_box", "-thresh", 0.1, "-dont_show")
+    assert "-ext_otput" in run_cli("detector", "map", "net.data", *MODEL, "-ext_otput", status=2).stderr
+
+
 def test_detect_finds_the_square_and_reports_it_every_way(trained):
     trained("detector")
     result = run_cli("detector", "test", "net.data", *MODEL, "pictures/shot1.png", "-ext_output", "-out", "result.json")
@@ -149,6 +173,8 @@ def test_paths_on_stdin(trained):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         print("pictures/shot0.png", file=process.stdin, flush=True)  # answered while the pipe is still open
         assert [process.stdout.readline() for _ in range(3)][2].startswith("red: ")
+    piped = subprocess.check_output(command, input="pictures/shot1.png\r\n".encode("utf-16"))
+    assert b"green: " in piped and Path("predictions.jpg").exists()
 
 
 def test_labels_are_not_overwritten_unasked(trained):
@@ -256,8 +282,9 @@ def test_optical_flow_is_trained_tested_and_written():
     run_cli("flow", "net.cfg", "backup/net_final.weights", "a 1.png", "b1.png")
     assert np.median(read_flo(Path("flow.flo")), (0, 1)) == pytest.approx([-1, 0], abs=0.3)
     np.testing.assert_array_equal(cv2.readOpticalFlow("flow.flo"), read_flo(Path("flow.flo")))
-    red, green, blue = np.median(read_image(Path("flow.png")), (0, 1))
+    red, green, blue = np.median(read_image(Path("flow.flo.png")), (0, 1))
     assert red < min(green, blue) - 80  # leftwards is cyan
+    run_cli("flow", "net.cfg", "backup/net_final.weights", "a 1.png", "b1.png", "--picture", "b1.png", status=1)
 
 
 def test_check_prints_the_table_without_allocating():

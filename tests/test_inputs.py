@@ -139,12 +139,14 @@ def test_names_stay_text_in_json_and_pictures(trained, caplog):
         ("/x/my hot dog.jpg", "hot dog"),
         ("/x/img_10.jpg", "10"),
         ("/dog/day one/a.jpg", "dog"),
+        ("/set/train/0_cat.jpg", "cat"),
+        ("/set/train/0.jpg", "train"),
         ("/x/cat_and_dog.jpg", None),
-        ("/train/location.jpg", None),
+        ("/x/location.jpg", None),
     ],
 )
 def test_the_class_of_an_image(path, name):
-    labels = ["cat", "bobcat", "rain", "dog", "hot dog", "1", "10"]
+    labels = ["cat", "bobcat", "rain", "dog", "hot dog", "1", "10", "train"]
     if name:
         assert labels[ClassFinder(labels)(path)] == name
     else:
@@ -177,7 +179,7 @@ FAULTY = {
     "names count": (lambda: spoil("net.names", "a\nb"), r"net.cfg:\d+: \[yolo\] classes=3: net.names has 2"),
     "data count": (lambda: edit("net.data", "= 3", "= 80"), "net.data:1: classes=80"),
     "filters": (
-        lambda: edit("net.cfg", "16\nactivation=linear", "255\nactivation=linear"),
+        lambda: edit("net.cfg", "16\nsize=1", "255\nsize=1"),
         r"net.cfg:\d+: .*Set filters=16",
     ),
     "route": (
@@ -192,6 +194,19 @@ FAULTY = {
         lambda: edit("net.cfg", "max_batches=4", "max_batches=4,000"),
         "max_batches=4,000: expected a number",
     ),
+    "decimal commas in a list": (
+        lambda: edit("net.cfg", "hue", "policy=steps\nsteps=1,2\nscales=0,1,0,1\nhue"),
+        "decimal points",
+    ),
+    "a size that random draws": (
+        lambda: (
+            edit("net.cfg", "[dropout]", ROUTE),
+            edit("net.cfg", "jitter", "random=1\njitter"),
+            edit("net.cfg", "hue", "resize_step=4\nhue"),
+        ),
+        "cannot join .* raise resize_step",
+    ),
+    "diverged weights": (lambda: spoil("start.weights", weights()[:20] + b"\xff" * (len(weights()) - 20)), "holds NaN"),
     "recurrent": (lambda: edit("net.cfg", "[dropout]", "[lstm]"), r"\[lstm\] is not implemented"),
     "unimplemented key": (lambda: edit("net.cfg", "pad=1", "pad=1\ncbn=1"), "cbn=1: this option is not implemented"),
     "huge": (lambda: edit("net.cfg", "filters=12", "filters=2000000000"), "the limit is 8 GB"),
@@ -226,6 +241,24 @@ def test_faults_come_all_at_once():
         FAULTY[fault][0]()
     message = run_cli(*train_words("start.weights"), status=1).stderr
     assert "6 faults" in message and all(re.search(FAULTY[fault][1], message) for fault in chosen)
+
+
+def test_faults_in_the_layers_do_not_hide_others():
+    make_project("detector", 4)
+    chosen = ["filters", "route", "activation", "subdivisions", "pixels"]
+    for fault in chosen:
+        FAULTY[fault][0]()
+    message = run_cli(*train_words("start.weights"), status=1).stderr
+    assert "5 faults" in message and all(re.search(FAULTY[fault][1], message) for fault in chosen)
+
+
+def test_folders_that_are_not_what_they_seem():
+    images = make_project("classifier")
+    images[0].rename(images[0].with_suffix(".heic"))
+    assert "shot0.heic, are left out" in run_cli("check", "net.cfg", "--data", "pictures").stderr
+    shutil.rmtree("pictures/red")
+    os.rename("pictures/green", "pictures/train"), os.rename("pictures/blue", "pictures/valid")
+    assert "no class folders" in run_cli("check", "net.cfg", "--data", "pictures", status=1).stderr
 
 
 def test_remarks():

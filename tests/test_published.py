@@ -41,9 +41,8 @@ def test_the_shipped_jnet19_is_unchanged(shared):
 def test_tiny_darknet_knows_an_eagle(shared):
     words = *model(shared, "tiny-darknet/tiny"), shared / "data/photos/eagle.jpg"
     Path("tiny.data").write_text(f"names={shared}/models/tiny-darknet/imagenet.names\ntop=3")
-    assert (
-        "\nbald eagle: 0.537" in run_cli("classify", *words, "--data", "tiny.data", "--top", 1).stdout
-    )  # as Debian's darknet
+    best = run_cli("classify", *words, "--data", "tiny.data", "--top", 1).stdout.splitlines()[-1].split(": ")
+    assert (best[0], float(best[1])) == ("bald eagle", pytest.approx(0.5371, abs=1e-3))  # from Debian's darknet
     assert (
         "\nbald eagle: 0.168" in run_cli("classifier", "predict", "tiny.data", *words).stdout
     )  # the centre crop loses its wings
@@ -101,10 +100,17 @@ def test_every_cfg_passes_check_and_takes_a_step(cpu, cfg):
         "detect": [np.float32([[0, 0.5, 0.5, 0.3, 0.4]])] * 2,
         "flow": np.ones((2, s.height, s.width, 2), np.float32),
     }[layout.task]
-    span = next(layer for layer in reversed(layout.layers) if layer.parameters).parameters[0].span
-    before = engine.values.read(span.start, span.stop - span.start)
+    before = engine.read_values()
     result = Learner(engine).step(random.integers(256, size=(2, s.height, s.width, s.channels), dtype=np.uint8), truth)
-    assert result.healthy and result.loss > 0 and (engine.values.read(span.start, len(before)) != before).any()
+    assert (
+        result.healthy
+        and result.loss > 0
+        and any(
+            (engine.values.read(p.span.start, p.tensor.size) != before[p.span]).any()
+            for p in layout.parameters
+            if p.role == "bias"
+        )
+    )
 
 
 def opencv4(cfg, weights, x):

@@ -28,7 +28,11 @@ def project(kind="classifier", savelast=2):
 
 def start(*words):
     """A run in another process, once it has saved."""
-    process = subprocess.Popen([sys.executable, "-m", "darknet_py", *map(str, words)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "darknet_py", *map(str, words)],
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
+    )
     while not LAST.exists():
         assert process.poll() is None
         time.sleep(0.002)
@@ -51,6 +55,22 @@ def test_a_stopped_run_resumes_to_the_same_bytes(kind, number):
     for name in ("net_final.weights", "net_ema.weights"):
         assert Path("backup", name).read_bytes() == Path("unbroken", name).read_bytes()
     assert not list(Path("backup").glob("earlier-*"))
+
+
+def test_a_closed_pipe_or_a_lost_image_saves_first(monkeypatch):
+    project(savelast=10**6)
+    command = [sys.executable, "-m", "darknet_py", *train_words("--max-batches", "100000")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        next(line for line in process.stdout if line.startswith(b"3, "))
+    assert read_state(LAST).iteration >= 3
+
+    def remove_an_image(*_):
+        Path("pictures/red/shot0.png").unlink(missing_ok=True)
+
+    monkeypatch.setattr("darknet_py.datasets.examples.CACHE_BYTES", 0)
+    monkeypatch.setattr("darknet_py.cli.training._Report.iteration", remove_an_image)
+    assert "shot0.png" in run_cli(*train_words("--max-batches", 100, "--backup", "other"), status=1).stderr
+    assert read_state(Path("other/net_last.weights")).iteration > 0
 
 
 def test_another_seed_gives_another_run():

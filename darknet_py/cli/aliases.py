@@ -8,6 +8,10 @@ from darknet_py.cli import commands
 from darknet_py.cli import options as o
 
 _data, _images = click.argument("data", type=o.PATH), click.argument("images", nargs=-1)
+_FLAGS = (
+    *("-dont_show", "-ext_output", "-letter_box", "-map", "-clear", "-show", "-nogpu", "-dontuse_opencv"),
+    *("-thresh=", "-iou_thresh=", "-hier=", "-points=", "-i=", "-gpus=", "-mjpeg_port=", "-json_port="),
+)
 _network = o.stack(_data, o.cfg_argument, o.weights_argument)
 _training = o.stack(_data, o.cfg_argument, o.optional_weights, o.training_options)
 
@@ -40,7 +44,7 @@ _alias(detector, "test", commands.detect, o.stack(_network, _images, o.names_opt
 
 
 @detector.command()
-@o.stack(_network, click.option("-out", help="The results' name."), o.ignored("-dont_show"), o.with_setup)
+@o.stack(_network, click.option("-out", help="The results' name."), o.with_setup)
 def valid(setup: o.Setup, **arguments: Any) -> None:
     """Write detections in the format of VOC's or COCO's tools, by `eval` in DATA."""
     from darknet_py.cli import submissions
@@ -51,7 +55,6 @@ def valid(setup: o.Setup, **arguments: Any) -> None:
 @detector.command("calc_anchors")
 @o.stack(_data, click.option("-num_of_clusters", "count", type=o.POSITIVE, default=5, show_default=True))
 @o.stack(*(click.option(name, type=o.POSITIVE, required=True) for name in ("-width", "-height")))
-@o.ignored("-show", "-dont_show", "-i=", "-nogpu")
 def calc_anchors(**arguments: Any) -> None:
     """Find anchors for the training boxes, in pixels of a network of this size."""
     from darknet_py.cli import tools
@@ -61,7 +64,6 @@ def calc_anchors(**arguments: Any) -> None:
 
 @click.command()
 @o.stack(o.cfg_argument, o.weights_argument, click.argument("out", type=o.PATH), click.argument("n", type=o.POSITIVE))
-@o.ignored("-i=", "-nogpu")
 def partial(**arguments: Any) -> None:
     """Keep the first N layers of WEIGHTS, as a backbone to train from.
 
@@ -72,5 +74,16 @@ def partial(**arguments: Any) -> None:
 
     tools.partial(**arguments)
 
+
+def _tolerate_darknets_flags(command: click.Command) -> None:
+    """Darknet lets any of its flags stand after any command, and scripts rely on that."""
+    known = {name for parameter in command.params for name in parameter.opts}
+    for flag in _FLAGS:
+        if flag.rstrip("=") not in known:
+            o.ignored(flag)(command)
+
+
+for _command in (*classifier.commands.values(), *detector.commands.values(), partial):
+    _tolerate_darknets_flags(_command)
 
 ALL = [classifier, detector, partial]

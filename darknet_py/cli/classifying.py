@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from darknet_py.cli.inputs import Images, check_output, find_names, write_json
+from darknet_py.cli.inputs import Images, check_output, find_names, json_entries
 from darknet_py.cli.options import Setup
 from darknet_py.errors import remark
 from darknet_py.network import Network
@@ -18,18 +17,14 @@ def classify(
 ) -> None:  # fmt: skip
     setup.load(engine := setup.engine(cfg), weights)
     engine.layout.require_task("classify")
-    source, inputs = find_names(cfg, weights, data, names, "classify"), Images(images)
-    network, top, entries = (
-        Network(engine, source.names),
-        top or source.integer("top", 1 if setup.as_darknet else 5),
-        list[dict[str, Any]](),
-    )
+    source, inputs = find_names(weights, data, names, "classify"), Images(images)
+    network, top = Network(engine, source.names), top or source.integer("top", 1 if setup.as_darknet else 5)
     if 0 < len(source.names) < engine.layout.classes:
         remark(f"{cfg} has {engine.layout.classes} outputs. Only the {len(source.names)} that have names are ranked.")
     if letter_box is None and setup.as_darknet:  # scripts get the numbers of AlexeyAB's Darknet
         letter_box = False
-    check_output(out)
-    try:
+    check_output(out, [cfg, weights, data, names, *inputs.paths])
+    with json_entries(out) as entries:
         for path, milliseconds, probabilities in inputs.results(
             lambda pixels: network.probabilities(pixels, letter_box)
         ):
@@ -38,7 +33,4 @@ def classify(
             click.echo("\n".join(f"{prediction.name}: {prediction.probability:f}" for prediction in predictions))
             classes = [p._replace(probability=round(p.probability, 6))._asdict() for p in predictions]
             entries.append({"frame_id": len(entries) + 1, "filename": path, "classes": classes})
-    finally:
-        if out and entries:  # also after Ctrl-C
-            write_json(out, entries)
     inputs.finish()

@@ -70,14 +70,15 @@ def detect(setup: o.Setup, **arguments: Any) -> None:
 @click.command()
 @o.stack(o.cfg_argument, o.weights_argument, click.argument("pair", nargs=2, type=o.PATH, metavar="FIRST SECOND"))
 @click.option("--out", type=o.PATH, default="flow.flo", show_default=True, help="The flow, in Middlebury's format.")
-@click.option("--picture", type=o.PATH, help="The flow in colour.  [default: --out, ending in .png]")
+@click.option("--picture", type=o.PATH, help="The flow in colour.  [default: --out with .png added]")
 @o.with_setup
 def flow(setup: o.Setup, cfg: Path, weights: Path, pair: tuple[Path, Path], out: Path, picture: Path | None) -> None:
     """Predict the optical flow from one image to the next.
 
     \b
-    darknet-py flow cfg/flownet-small.cfg flow.weights a.png b.png --out a.flo
+    darknet-py flow cfg/flownet-small.cfg flow.weights a.png b.png --out motion.flo
     """
+    from darknet_py.cli.inputs import check_output
     from darknet_py.drawing import flow_picture
     from darknet_py.formats.flo import write_flo
     from darknet_py.formats.images import write_image
@@ -86,7 +87,9 @@ def flow(setup: o.Setup, cfg: Path, weights: Path, pair: tuple[Path, Path], out:
     if out.suffix.lower() != ".flo":
         raise click.BadParameter("must end in .flo. Name the picture with --picture.", param_hint="--out")
     setup.load(engine := setup.engine(cfg), weights)
-    vectors, picture = Network(engine).flow(*pair), picture or out.with_suffix(".png")
+    vectors, picture = Network(engine).flow(*pair), picture or out.with_name(f"{out.name}.png")
+    for path in (out, picture):
+        check_output(path, [*pair, cfg, weights])
     write_flo(out, vectors)
     write_image(picture, flow_picture(vectors))
     click.echo(f"Wrote {out} and {picture}.", err=True)

@@ -1,7 +1,6 @@
 """The detect command: Darknet's lines, pictures, JSON and label files."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +11,7 @@ import click
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.cli.inputs import Images, check_output, find_names, write_json
+from darknet_py.cli.inputs import Images, check_output, find_names, json_entries
 from darknet_py.cli.options import Setup
 from darknet_py.errors import DarknetError, remark
 from darknet_py.formats.images import write_image
@@ -21,6 +20,7 @@ from darknet_py.network import Network
 from darknet_py.resources import shipped
 
 NMS_THRESH = 0.45
+PICTURE, FOLDER = Path("predictions.jpg"), Path("predictions")
 _TYPE_CODES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}  # Darknet's
 
 
@@ -47,17 +47,17 @@ def detect(
         raise click.UsageError("Missing argument 'WEIGHTS'. Give CFG WEIGHTS IMAGE...")
     setup.load(engine := setup.engine(cfg), weights)
     engine.layout.require_task("detect")
-    source, inputs = find_names(cfg, weights, data, names, "detect"), Images(images)
-    network, entries = Network(engine, source.names), list[dict[str, Any]]()
+    source, inputs = find_names(weights, data, names, "detect"), Images(images, pictures or FOLDER)
+    network = Network(engine, source.names)
     if source.names and len(source.names) != engine.layout.classes:
         remark(
             f"{source.names_file} has {len(source.names)} names, "
             f"but {cfg} has classes={engine.layout.classes}. Is it the right file?"
         )
     hidden = [5 + k for k, name in enumerate(source.names[: engine.layout.classes]) if name.startswith("dont_show")]
-    check_output(out)
-    gallery = None if no_pictures else _Gallery(network, pictures, inputs.several)
-    try:
+    check_output(out, [cfg, weights, data, names, *inputs.paths])
+    gallery = None if no_pictures else _Gallery(network, pictures, inputs)
+    with json_entries(out) as entries:
         for path, milliseconds, (pixels, rows) in inputs.results(
             lambda all_: network.boxes(all_, thresh, NMS_THRESH, letter_box)
         ):
@@ -71,9 +71,6 @@ def detect(
                 inputs.failures += not _save_labels(path, rows, overwrite_labels)
             if gallery:
                 gallery.add(Path(path), pixels, rows)
-    finally:
-        if out and entries:  # also after Ctrl-C
-            write_json(out, entries)
     if gallery:
         gallery.close()
     inputs.finish()
@@ -127,22 +124,19 @@ def _save_labels(image: str, rows: np.ndarray, overwrite: bool) -> bool:
 class _Gallery:
     """Draws and writes pictures on another thread. Several images get a folder, and no two share a name in it."""
 
-    def __init__(self, network: Network, place: Path | None, several: bool) -> None:
-        self._network, self._place = network, place or Path("predictions" if several else "predictions.jpg")
-        self._folder = several or self._place.is_dir() or not self._place.suffix
+    def __init__(self, network: Network, place: Path | None, inputs: Images) -> None:
+        self._network, self._place = network, place or (FOLDER if inputs.several else PICTURE)
+        self._latest_too = inputs.interactive and not place  # where a script that feeds Darknet looks
+        self._folder = inputs.several or self._place.is_dir() or not self._place.suffix
         self._painter, self._waiting, self._taken = ThreadPoolExecutor(1), deque[Future[None]](), set[str]()
         if not self._folder:
-            check_output(self._place)
+            check_output(self._place, inputs.paths)
 
     def add(self, image: Path, pixels: np.ndarray, rows: np.ndarray) -> None:
         path, copy = self._place / f"{image.stem}.jpg" if self._folder else self._place, 1
         while path.name.casefold() in self._taken:
             path = self._place / f"{image.stem}-{(copy := copy + 1)}.jpg"
-        if (
-            path.parent.is_dir()
-            and os.path.samefile(path.parent, image.parent)
-            and (self._folder or path.name == image.name)
-        ):
+        if self._folder and self._place.is_dir() and self._place.samefile(image.parent):
             raise DarknetError(
                 f"{path} would be written among the images being read. Choose another place with --pictures."
             )
@@ -163,7 +157,9 @@ class _Gallery:
             for row in rows[np.argsort(-rows[:, 5:].max(1))]
         ]
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_image(path, draw_boxes(pixels, boxes))
+        picture = draw_boxes(pixels, boxes)
+        for place in (path, PICTURE) if self._latest_too else (path,):
+            write_image(place, picture)
 
     def close(self) -> None:
         for future in self._waiting:

@@ -1,14 +1,15 @@
 """What classify and detect share: their class names, and the images from arguments or stdin."""
 
+import contextlib
+import io
 import json
 import os
-import stat
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 import numpy as np
@@ -27,9 +28,9 @@ Result = TypeVar("Result")
 PROMPT = "Enter Image Path: "
 
 
-def find_names(cfg: Path, weights: Path, data: Path | None, names: Path | None, task: str) -> Source:
+def find_names(weights: Path, data: Path | None, names: Path | None, task: str) -> Source:
     """From --names, --data, the run that made the weights, or the .data file that Darknet assumes."""
-    assumed, trained = Path("cfg", "coco.data" if task == "detect" else "imagenet1k.data"), names_beside(cfg, weights)
+    assumed, trained = Path("cfg", "coco.data" if task == "detect" else "imagenet1k.data"), names_beside(weights)
     if file := names or (None if data else trained):
         return Source(listed := read_names(file), listed, file)
     source = open_source(data or assumed, task, trained) if data or assumed.is_file() else Source([], [])
@@ -41,25 +42,38 @@ def find_names(cfg: Path, weights: Path, data: Path | None, names: Path | None, 
 class Images:
     """The images of one command. One that cannot be read is reported, and the others are still done."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self.failures, self._prompting = 0, not arguments
+    def __init__(self, arguments: Sequence[str], own_output: Path | None = None) -> None:
+        """A folder's images leave out `own_output`."""
+        if not arguments and sys.stdin is None:
+            raise DarknetError("No images were given, and stdin is closed. Name an image or a folder.")
+        self.failures, self._prompting, self._own_output = 0, not arguments, own_output
         # A person or a program that waits for each answer must get it before the next line is read.
-        self._interactive = not arguments and not stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
-        if not (arguments or self._interactive):
+        self.interactive = not arguments and (sys.stdin.isatty() or not sys.stdin.seekable())
+        if not (arguments or self.interactive):
             arguments = [unquote(line) for _, line in decode_lines(sys.stdin.buffer.read(), "stdin")]
-        self._paths = [path for argument in arguments for path in _expand(argument)]
-        self.several = self._interactive or len(self._paths) > 1
+        self.paths = [path for argument in arguments for path in self._expand(argument)]
+        self.several = self.interactive or len(self.paths) > 1
+
+    def _expand(self, argument: str) -> list[str]:
+        if not os.path.isdir(argument):
+            return [argument]
+        found, own = images_under(Path(argument)), self._own_output and Path(os.path.abspath(self._own_output))
+        if own and own.exists() and not Path(os.path.abspath(argument)).is_relative_to(own):
+            found = [path for path in found if not Path(os.path.abspath(path)).is_relative_to(own)]
+        if not found:
+            raise DarknetError(f"{argument}: holds no images.")
+        return list(map(str, found))
 
     def results(self, run: Callable[[Iterable[np.ndarray]], Iterable[Result]]) -> Iterator[tuple[str, float, Result]]:
         """Each path, the milliseconds that it took, and what `run` made of its pixels."""
-        for paths in self._typed() if self._interactive else [self._paths]:
+        for paths in self._typed() if self.interactive else [self.paths]:
             good, began = deque[str](), time.perf_counter()
             for result in run(self._decoded(paths, good)):
-                if self._prompting and not self._interactive:
+                if self._prompting and not self.interactive:
                     click.echo(PROMPT, nl=False)
                 yield good.popleft(), 1e3 * (time.perf_counter() - began), result
                 began = time.perf_counter()
-        if self._prompting and not self._interactive:
+        if self._prompting and not self.interactive:
             click.echo(PROMPT, nl=False)
 
     def finish(self) -> None:
@@ -67,11 +81,11 @@ class Images:
             raise DarknetError(f"{self.failures} of the images failed: see above.")
 
     def _typed(self) -> Iterator[list[str]]:
-        while True:
+        click.echo(PROMPT, nl=False)
+        stream = cast(io.BufferedReader, sys.stdin.buffer)
+        for line in io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "surrogateescape"):
+            yield self._expand(unquote(line.strip())) if line.strip() else []
             click.echo(PROMPT, nl=False)
-            if not (line := sys.stdin.buffer.readline()):
-                return
-            yield [path for _, text in decode_lines(line, "stdin") for path in _expand(unquote(text))]
 
     def _decoded(self, paths: list[str], good: deque[str]) -> Iterator[np.ndarray]:
         def decode(path: str) -> np.ndarray | DarknetError:
@@ -91,20 +105,28 @@ class Images:
                 raise pixels
 
 
-def _expand(argument: str) -> list[str]:
-    if not os.path.isdir(argument):
-        return [argument]
-    if not (found := images_under(Path(argument))):
-        raise DarknetError(f"{argument}: holds no images.")
-    return list(map(str, found))
-
-
-def check_output(path: Path | None) -> None:
+def check_output(path: Path | None, inputs: Iterable[Path | str | None] = ()) -> None:
     """Before the work, not after it."""
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise DarknetError(f"{path}: cannot write a file there. Choose another place.")
+    if not path:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise DarknetError(f"{path}: cannot write a file there. Choose another place.")
+    if path.exists() and any(read and os.path.exists(read) and path.samefile(read) for read in inputs):
+        raise DarknetError(f"{path} is being read, and would be lost. Choose another name to write to.")
+
+
+@contextlib.contextmanager
+def json_entries(path: Path | None) -> Iterator[list[dict[str, Any]]]:
+    """A list that is written at the end; also after a fault or Ctrl-C, if it holds anything."""
+    entries: list[dict[str, Any]] = []
+    finished = False
+    try:
+        yield entries
+        finished = True
+    finally:
+        if path and (entries or finished):
+            write_json(path, entries)
 
 
 def write_json(path: Path, entries: list[dict[str, Any]]) -> None:

@@ -32,37 +32,29 @@ def layer_table(engine: Engine) -> str:
 
 
 def check(setup: Setup, cfg: Path, weights: Path | None, data: Path | None, backup: Path | None, clear: bool) -> None:
-    from darknet_py.datasets.source import open_source
-    from darknet_py.engine.learner import check_trainable
-    from darknet_py.formats.weights import open_weights
-    from darknet_py.layers.loading import layers_covered
     from darknet_py.training import preflight
 
-    engine, faults, memory_faults = setup.engine(cfg), list[str](), list[str]()
+    faults, memory_faults = list[str](), list[str]()
+    engine = setup.engine(cfg, faults)
     s, layout = engine.settings, engine.layout
     click.echo(layer_table(engine))
     count = sum(parameter.tensor.size for parameter in layout.parameters)
     click.echo(f"Parameters: {count:,} ({20 + 4 * count:,} bytes as .weights)")
     if data:
-        with preflight.collecting(faults):
-            job = preflight.prepare(engine, open_source(data, layout.task), weights, backup, clear, validate=True)
-            click.echo("Images: " + ", ".join(f"{len(found):,} {split}" for split, found in job.examples.items()))
+        job = preflight.prepare(engine, data, weights, backup, clear, True, faults)
+        click.echo("Images: " + ", ".join(f"{len(found):,} {split}" for split, found in job.examples.items()))
     elif not layout.has_loss:
         remark(f"{cfg} has no loss, so it can be run but not trained.")
     else:
         # Without data the question is whether the cfg is sound, not whether this machine is large enough.
-        with preflight.collecting(faults):
-            check_trainable(engine)
-            with preflight.collecting(memory_faults):
-                preflight.check_memory(engine)
+        preflight.check_network(engine, faults, memory_faults)
     if layout.has_loss and not faults and not memory_faults:
         passes = f"{s.batch // s.subdivisions} images a pass on {engine.backend.name}"
         click.echo(f"Training memory: {preflight.training_memory(engine) * 1e-9:.2f} GB with {passes}")
     for fault in memory_faults:
         click.echo(f"Training memory: too much for this machine. {fault}")
     with preflight.collecting(faults):
-        if weights:
-            covered = layers_covered(open_weights(weights), engine.cfg.path, layout.layers, needed=0)
-            click.echo(f"Weights: {covered} of {len(layout.layers)} layers")
-    raise_all(list(dict.fromkeys(faults)))
+        if weights and not layout.faults:
+            click.echo(f"Weights: {preflight.check_weights(engine, weights)} of {len(layout.layers)} layers")
+    raise_all(faults)
     click.echo("No faults found.")

@@ -1,5 +1,6 @@
 """The darknet-py program: its commands, and how faults reach the user."""
 
+import contextlib
 import errno
 import io
 import logging
@@ -18,18 +19,23 @@ class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(record.getMessage(), file=sys.stderr)  # above any progress bar
+        with contextlib.suppress(OSError):  # a closed pipe must not stop a save
+            tqdm.write(record.getMessage(), file=sys.stderr)  # above any progress bar
 
 
 class _Program(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Darknet also takes -i N and -nogpu before the command."""
         count = 2 if args[:1] == ["-i"] else 1 if args[:1] == ["-nogpu"] else 0
+        ctx.meta["words"] = args[::-1]
         return super().parse_args(ctx, args[count:] + args[:count])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:  # click takes an unknown -word for the letters -w, -o, -r and -d
+            whole = next((word for word in ctx.meta["words"] if word.startswith(error.option_name)), error.option_name)
+            raise click.NoSuchOption(whole, possibilities=error.possibilities, ctx=error.ctx) from None
         except DarknetError as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:

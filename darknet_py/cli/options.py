@@ -35,7 +35,7 @@ class Setup(NamedTuple):
     overrides: dict[str, object]
     as_darknet: bool  # the command was spelled Darknet's way, and prints what Darknet does while it loads
 
-    def engine(self, cfg: Path, **overrides: object) -> "Engine":
+    def engine(self, cfg: Path, faults: list[str] | None = None, **overrides: object) -> "Engine":
         from darknet_py.cli.inspecting import layer_table
         from darknet_py.devices import open_backend
         from darknet_py.engine.core import Engine
@@ -43,7 +43,7 @@ class Setup(NamedTuple):
         from darknet_py.resources import find_cfg
 
         given = {key: value for key, value in overrides.items() if value is not None}
-        engine = Engine(read_cfg(find_cfg(cfg), self.overrides | given), open_backend(self.device))
+        engine = Engine(read_cfg(find_cfg(cfg), self.overrides | given), open_backend(self.device), faults)
         if self.as_darknet:
             click.echo(layer_table(engine), err=True)
         return engine

@@ -31,7 +31,7 @@ def open_test(
 ) -> tuple[Network, Source, dict[str, Examples]]:
     """The network, and the examples under "valid" and perhaps "difficult"."""
     setup.load(engine := setup.engine(cfg), weights)
-    source, faults = open_source(data, engine.layout.task, names_beside(cfg, weights)), list[str]()
+    source, faults = open_source(data, engine.layout.task, names_beside(weights)), list[str]()
     if source.is_sample:
         remark("No --data given: using the embedded sample's " + ("classes." if listing else "test images."))
     elif not (listing or source.has("valid")) and source.has("train"):

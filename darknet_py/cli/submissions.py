@@ -39,7 +39,9 @@ def write_results(setup: Setup, data: Path, cfg: Path, weights: Path, out: str |
     results = network.boxes(paths, THRESH, NMS_THRESH, nms_in_pixels=True)
     for path, (pixels, rows) in zip(paths, tqdm(results, total=len(paths), leave=False, disable=None), strict=True):
         size, name = np.array(pixels.shape[1::-1]), Path(path).stem
-        numbers = re.findall(r"\d+", name)  # the last, for COCO_val2014_000000000042
+        numbers = re.findall(r"^\d+", name) or re.findall(
+            r"\d+", name
+        )  # else the last, as in COCO_val2014_000000000042
         low, high = ((rows[:, :2] + side * rows[:, 2:4]) * size for side in (-0.5, 0.5))
         for row, k in np.argwhere(rows[:, 5:]).tolist():
             score = float(rows[row, 5 + k])

@@ -10,10 +10,8 @@ from tqdm import tqdm
 
 from darknet_py.cli.options import Setup
 from darknet_py.datasets.loader import Loader
-from darknet_py.datasets.source import open_source
 from darknet_py.errors import remark
 from darknet_py.formats.images import write_image
-from darknet_py.training.checkpoints import names_beside
 from darknet_py.training.metrics import MapOptions
 from darknet_py.training.preflight import Job, prepare
 from darknet_py.training.run import Progress, Run, RunOptions
@@ -76,10 +74,10 @@ def train(
     max_batches: int | None, batch: int | None, seed: int | None, clear: bool, validate: bool, epochs: int,
     show_images: bool, thresh: float, iou_thresh: float, points: int,
 ) -> None:  # fmt: skip
-    engine = setup.engine(cfg, max_batches=max_batches, batch=batch)
-    source = open_source(data, engine.layout.task, None if clear else names_beside(cfg, weights))
-    job, s = prepare(engine, source, weights, backup, clear, validate), engine.settings
-    if source.is_sample:
+    faults: list[str] = []
+    engine = setup.engine(cfg, faults, max_batches=max_batches, batch=batch)
+    job, s = prepare(engine, data, weights, backup, clear, validate, faults), engine.settings
+    if job.source.is_sample:
         remark(
             "No --data given: training on the embedded sample of Fashion-MNIST, "
             f"and saving to {job.checkpoints.folder}/."

@@ -64,7 +64,6 @@ def open_examples(
             faults += own
         elif own and not faults:
             remark(f"The {split} list, which this run does not use, has {len(own)} faults. The first: {own[0]}")
-    faults[:] = dict.fromkeys(faults)  # one list may be both splits
     if "train" in found and not faults:
         _remark_on_coverage(found, source, needs)
     return found

@@ -5,6 +5,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from darknet_py.datasets.source import SPLIT_FOLDERS
+
+_SPLITS = {name for names in SPLIT_FOLDERS.values() for name in names}  # `train` may be a class and a folder
+
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text)  # macOS spells accents in file names differently
@@ -24,10 +28,11 @@ class ClassFinder:
     def __call__(self, path: str) -> int:
         """Its folder's name; else a whole token of its file name, longest first; else a folder further up."""
         *folders, name = _plain(os.path.abspath(path)).split(os.sep)
-        if folders[-1] in self._classes:
-            return self._classes[folders[-1]]
-        found = set(self._tokens.findall(os.path.splitext(name)[0])) or self._classes.keys() & set(folders)
-        found = found or set(self._tokens.findall(folders[-1]))
+        folder = folders[-1]
+        if folder in self._classes and folder not in _SPLITS:
+            return self._classes[folder]
+        found = set(self._tokens.findall(os.path.splitext(name)[0])) or self._classes.keys() & {folder}
+        found = found or self._classes.keys() & set(folders) - _SPLITS or set(self._tokens.findall(folder))
         if len(found) == 1:
             return self._classes[found.pop()]
         problem = f"could be of class {' or '.join(sorted(found))}" if found else "names no class"

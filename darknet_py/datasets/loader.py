@@ -21,20 +21,31 @@ from darknet_py.prefetch import prefetched
 RESIZE_PERIOD, LARGEST_AT_END = 10, 100  # iterations
 
 
-def input_size(engine: Engine, seed: int, iteration: int) -> tuple[int, int]:
-    """Width and height after `iteration` iterations. With `random` they change, and are largest first and last."""
-    s, head = engine.settings, engine.layout.last_head
-    if not (head and head.random):
-        return s.width, s.height
-    limit, step, start = (
-        1.4 if head.random == 1 else head.random,
-        s.augmentation.resize_step,
-        iteration - iteration % RESIZE_PERIOD,
-    )
-    largest = start == 0 or start > s.schedule.max_batches - LARGEST_AT_END
-    factor = max(limit, 1 / limit) if largest else random_factor(Random(f"size {seed} {start}"), limit)
+def _largest_factor(engine: Engine) -> float:
+    """Of `random` in the last head; 0 without it."""
+    random = engine.layout.last_head.random if engine.layout.last_head else 0
+    return 1.4 if random == 1 else random and max(random, 1 / random)
+
+
+def _scaled_size(engine: Engine, factor: float) -> tuple[int, int]:
+    s, step = engine.settings, engine.settings.augmentation.resize_step
     width, height = (int(factor * side / step + 1.5) * step for side in (s.width, s.height))
     return (s.width, s.height) if factor < 1 and (width > s.width or height > s.height) else (width, height)
+
+
+def possible_sizes(engine: Engine) -> list[tuple[int, int]]:
+    """Those that `random` can draw."""
+    limit = _largest_factor(engine)
+    return sorted({_scaled_size(engine, factor) for factor in np.linspace(1 / limit, limit, 500)}) if limit else []
+
+
+def input_size(engine: Engine, seed: int, iteration: int) -> tuple[int, int]:
+    """Width and height after `iteration` iterations. With `random` they change, and are largest first and last."""
+    s, limit, start = engine.settings, _largest_factor(engine), iteration - iteration % RESIZE_PERIOD
+    if not limit:
+        return s.width, s.height
+    largest = start == 0 or start > s.schedule.max_batches - LARGEST_AT_END
+    return _scaled_size(engine, limit if largest else random_factor(Random(f"size {seed} {start}"), limit))
 
 
 class Loader:

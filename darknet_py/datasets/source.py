@@ -9,7 +9,7 @@ from darknet_py.formats.data import DataFile, read_list, read_names
 from darknet_py.formats.images import images_under
 from darknet_py.resources import shipped
 
-_SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test", "testing")}
+SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test", "testing")}
 
 
 class Listing(NamedTuple):
@@ -70,12 +70,14 @@ def open_source(path: Path | None, task: str, trained_names: Path | None = None)
     if task != "classify":
         raise DarknetError(f"{path}: a folder of class folders is for classifiers. Give this network a .data file.")
     inner = {name.lower(): folder for name, folder in _subfolders(path).items()}
-    splits = {split: next((inner[n] for n in names if n in inner), None) for split, names in _SPLIT_FOLDERS.items()}
+    splits = {split: next((inner[n] for n in names if n in inner), None) for split, names in SPLIT_FOLDERS.items()}
     # A class may itself be called "train". A split holds folders, and a class holds images.
     folders = {split: folder for split, folder in splits.items() if folder and _subfolders(folder)} or {"train": path}
+    if folders == {"train": path} and all(splits.values()) and len(inner) <= 3:
+        raise DarknetError(f"{path}: its train/ has no class folders. Make some, or list the images in a .data file.")
     if trained_names:
         return Source(names := read_names(trained_names), names, trained_names, folders=folders)
     top = next(iter(folders.values()))
-    if not (names := [name for name, folder in _subfolders(top).items() if images_under(folder)]):
+    if not (names := [name for name, folder in _subfolders(top).items() if any(folder.iterdir())]):
         raise DarknetError(f"{top}: holds no class folders. Put each class's images in a folder named after it.")
     return Source(names, names, folders=folders)

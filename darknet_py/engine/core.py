@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, raise_all
 from darknet_py.formats.cfg import Cfg
 from darknet_py.formats.weights import open_weights, weights_chunks
 from darknet_py.layers.blueprint import Blueprint
@@ -23,10 +23,17 @@ PASS_WORDS = 1 << 23  # inference takes as many images at a time as keep its lar
 
 
 class Engine:
-    def __init__(self, cfg: Cfg, backend: Backend) -> None:
-        """Reads the layers, and allocates nothing until `load`."""
+    def __init__(self, cfg: Cfg, backend: Backend, faults: list[str] | None = None) -> None:
+        """Reads the layers, and allocates nothing until `load`.
+
+        Faults that the layers could be read past are raised, or added to `faults` if that is given.
+        """
         self.cfg, self.backend, self.settings = cfg, backend, read_settings(cfg.net, cfg.layers[0])
         self.layout = Blueprint(cfg, self.settings, Mode(1, self.settings.height, self.settings.width))
+        if faults is None:
+            raise_all(self.layout.faults)
+        else:
+            faults += self.layout.faults
         self.seen = 0  # images trained on
         self.weights_from_2016 = False
         self._plans: dict[tuple[Mode, tuple[int, ...]], tuple[Blueprint, Executable]] = {}
@@ -37,6 +44,7 @@ class Engine:
         if mode == Mode(1, self.settings.height, self.settings.width):
             return self.layout
         blueprint = Blueprint(self.cfg, self.settings, mode)
+        raise_all(blueprint.faults)
         for layer, usual in zip(blueprint.layers, self.layout.layers, strict=True):
             if [p.file_shape for p in layer.parameters] != [p.file_shape for p in usual.parameters]:
                 sizes = f"{self.settings.width}x{self.settings.height}, not {mode.width}x{mode.height}"

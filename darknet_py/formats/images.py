@@ -7,12 +7,27 @@ import cv2
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, remark
 from darknet_py.formats.text import read_bytes
 
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".dib", ".ppm", ".pgm", ".pbm", ".pnm"),
     *(".tif", ".tiff", ".webp", ".gif", ".jp2", ".avif"),
+}
+_COMPANIONS = {
+    ".txt",
+    ".xml",
+    ".json",
+    ".csv",
+    ".md",
+    ".yaml",
+    ".db",
+    ".ini",
+    ".flo",
+    ".cfg",
+    ".data",
+    ".names",
+    ".weights",
 }
 
 
@@ -35,9 +50,10 @@ def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    if not cv2.haveImageWriter(f"image{path.suffix}"):
+    encoded = cv2.haveImageWriter(f"image{path.suffix}") and cv2.imencode(path.suffix, image[..., ::-1])
+    if not (encoded and encoded[0]):
         raise DarknetError(f"{path}: cannot write this kind of picture. End the name with .jpg or .png.")
-    storage.write_atomically(path, [cv2.imencode(path.suffix, image[..., ::-1])[1].tobytes()])
+    storage.write_atomically(path, [encoded[1].tobytes()])
 
 
 def images_under(folder: Path) -> list[Path]:
@@ -46,4 +62,8 @@ def images_under(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += [Path(parent, name) for name in names if not name.startswith(".")]
+    if strange := [path for path in found if path.suffix.lower() not in SUFFIXES | _COMPANIONS]:
+        remark(
+            f"{folder}: {len(strange)} files, such as {strange[0]}, are left out for their suffix. Convert any images."
+        )
     return sorted(path for path in found if path.suffix.lower() in SUFFIXES)

@@ -1,5 +1,6 @@
 """What follows a layer's sums: batch norm or a bias, then the activation. Also [batchnorm], [activation], [lrn]."""
 
+from darknet_py.errors import DarknetError
 from darknet_py.formulas.activations import ACTIVATIONS
 from darknet_py.layers.site import Site
 from darknet_py.plan.graph import Graph
@@ -10,7 +11,11 @@ CHANNEL_NORMALIZERS = ("normalize_channels", "normalize_channels_softmax", "norm
 
 
 def read_activation(site: Site, default: str) -> str:
-    return site.section.choice("activation", default, (*ACTIVATIONS, *CHANNEL_NORMALIZERS))
+    try:
+        return site.section.choice("activation", default, (*ACTIVATIONS, *CHANNEL_NORMALIZERS))
+    except DarknetError as fault:
+        site.faults.append(fault)
+        return default
 
 
 def declare_norm(site: Site, channels: int, wanted: bool) -> list[Tensor]:

@@ -1,6 +1,6 @@
 """A cfg built for one mode: its layers, parameters and forward pass. Nothing is allocated."""
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, raise_all
 from darknet_py.formats.cfg import Cfg
 from darknet_py.layers.joining import SizeMismatchError
 from darknet_py.layers.settings import UNTRAINABLE_KEYS, Settings
@@ -15,10 +15,13 @@ UPDATE_KEYS = ("learning_rate", "clip", "stopbackward", "dont_update", "burnin_u
 class Blueprint:
     def __init__(self, cfg: Cfg, settings: Settings, mode: Mode) -> None:
         self.input = Tensor.new(mode.batch, mode.height, mode.width, settings.channels)
+        site = Site(cfg, settings, mode)
         try:
-            site = _build(cfg, settings, mode, self.input)
-        except SizeMismatchError as error:
-            raise DarknetError(f"{error} {_sizes_that_work(cfg, settings, mode)}") from None
+            _build(site, self.input)
+        except DarknetError as fault:
+            site.faults.append(fault)
+            raise_all(_explain(site))
+        self.faults = _explain(site)  # the layers are all there, but the network must not be run
         self.graph, self.layers, self.words = site.graph, site.layers, site.words
         self.parameters = [parameter for layer in self.layers for parameter in layer.parameters]
         self.heads = [layer for layer in self.layers if layer.head]
@@ -30,7 +33,7 @@ class Blueprint:
         self._net = cfg.net
         for layer in self.heads:
             if layer.head and layer.head.classes != self.classes:
-                raise layer.section.fault("classes", f"must equal the last head's, which is {self.classes}.")
+                self.faults.append(layer.section.describe("classes", f"must equal the last head's {self.classes}."))
         cfg.net.ignore(*UNTRAINABLE_KEYS)
         for section in (cfg.net, *cfg.layers):
             section.remark_unknown_keys()
@@ -48,8 +51,9 @@ class Blueprint:
             raise self._net.fault("channels", f"must be {allowed[0]} (grey) or {allowed[1]} (RGB) to read image files.")
 
 
-def _build(cfg: Cfg, settings: Settings, mode: Mode, x: Tensor) -> Site:
-    site, kinds = Site(cfg, settings, mode), [kind_of(section) for section in cfg.layers]
+def _build(site: Site, x: Tensor) -> None:
+    cfg, mode = site.cfg, site.mode
+    kinds = [kind_of(section) for section in cfg.layers]
     for index, (section, kind) in enumerate(zip(cfg.layers, kinds, strict=True)):
         site.layers.append(layer := Layer(index, kind, section, x, x))
         site.graph.layer = index
@@ -64,18 +68,24 @@ def _build(cfg: Cfg, settings: Settings, mode: Mode, x: Tensor) -> Site:
         if (largest := max(layer.x.size, x.size, site.words)) > LARGEST_TENSOR:
             remedy = "Lower its filters, or width and height in [net]" + ", or raise subdivisions" * (mode.batch > 1)
             raise section.fault(None, f"needs an array of {largest * 4e-9:,.0f} GB, and the limit is 8 GB. {remedy}.")
-    return site
+
+
+def _explain(site: Site) -> list[str]:
+    mismatched = any(isinstance(fault, SizeMismatchError) for fault in site.faults)
+    advice = f" {_sizes_that_work(site.cfg, site.settings, site.mode)}" if mismatched else ""
+    return [f"{fault}{advice if isinstance(fault, SizeMismatchError) else ''}" for fault in site.faults]
 
 
 def _sizes_that_work(cfg: Cfg, settings: Settings, mode: Mode) -> str:
     """The nearest multiples of the smallest power of two that mends the network."""
 
     def works(height: int, width: int) -> bool:
+        site = Site(cfg, settings, Mode(1, height, width))
         try:
-            _build(cfg, settings, Mode(1, height, width), Tensor.new(1, height, width, settings.channels))
+            _build(site, Tensor.new(1, height, width, settings.channels))
         except DarknetError:
             return False
-        return True
+        return not any(isinstance(fault, SizeMismatchError) for fault in site.faults)
 
     for step in (2, 4, 8, 16, 32, 64, 128, 256):
         below = mode.height // step * step, mode.width // step * step

@@ -50,8 +50,10 @@ def _expect_input(site: Site, x: Tensor, expected: int, formula: str) -> None:
         previous = site.layers[-2].section if site.layer.index else site.cfg.net
         key = next((key for key in ("filters", "output", "channels") if key in previous), None)
         remedy = f"Set {key}={expected}." if key else f"It gives {x.channels}."
-        raise previous.fault(
-            key, f"the [{site.section.name}] at {site.section.place} needs {formula} = {expected}. {remedy}"
+        site.faults.append(
+            previous.fault(
+                key, f"the [{site.section.name}] at {site.section.place} needs {formula} = {expected}. {remedy}"
+            )
         )
 
 
@@ -60,7 +62,9 @@ def _prepare_slots(site: Site, slots: int, entries: int, classes: int) -> None:
     _expect_input(site, site.x, slots * (entries + classes), f"{slots} anchors x ({classes} classes + {entries})")
     for parameter in site.layers[-2].parameters if site.layer.index else ():
         if parameter.role == "bias" and parameter.file_shape == (site.x.channels,):
-            parameter.initial = np.tile(np.eye(1, entries + classes, entries - 1)[0] * FRESH_OBJECTNESS, slots)
+            parameter.initial = np.tile(
+                np.where(np.arange(entries + classes) == entries - 1, FRESH_OBJECTNESS, 0), slots
+            )
 
 
 def _class_weights(section: Section, classes: int, max_delta: float) -> np.ndarray:

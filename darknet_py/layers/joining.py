@@ -20,9 +20,9 @@ def route(site: Site) -> Tensor:
     group = section.integer("group_id", 0, high=groups - 1)
     site.layer.summary = " ".join(str(layer.index) for layer in layers) + (f"  {group}/{groups}" if groups > 1 else "")
     if len({source.shape[1:3] for source in sources}) > 1:
-        raise SizeMismatchError(
-            section.describe("layers", f"cannot join maps of different sizes: {_describe(layers)}.")
-        )
+        message = section.describe("layers", f"cannot join maps of different sizes: {_describe(layers)}.")
+        site.faults.append(SizeMismatchError(message))
+        return Tensor.new(*sources[-1].shape[:3], sum(source.channels for source in sources) // groups)
     if any(source.channels % groups for source in sources):
         raise section.fault("groups", f"must divide the channels of every source: {_describe(layers)}.")
     if len(sources) == groups == 1:

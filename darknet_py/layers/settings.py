@@ -72,6 +72,10 @@ def read_schedule(net: Section) -> Schedule:
     steps, scales = net.integers("steps"), net.numbers("scales")
     if policy == "steps" and not 0 < len(steps) <= len(scales):
         raise net.fault("steps", "policy=steps needs steps= and scales=, with a scale for each step.")
+    if policy == "steps" and len(scales) > len(steps):
+        if 0 in scales:
+            raise net.fault("scales", "has more numbers than steps. Write decimal points, as in 0.1,0.1.")
+        net.remark("scales", f"only the first {len(steps)} are used, one for each step.")
     return Schedule(
         policy=policy,
         learning_rate=net.number("learning_rate", 0.001, low=0),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.detection.head import Head
+from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import Cfg, Section
 from darknet_py.layers.settings import Settings
 from darknet_py.plan.executable import aligned
@@ -67,6 +68,7 @@ class Site:
     mode: Mode
     graph: Graph = field(default_factory=Graph)
     layers: list[Layer] = field(default_factory=list)  # the last is the one being built
+    faults: list[DarknetError] = field(default_factory=list)  # after which building can go on
     words: int = 0  # of parameters so far
 
     @property

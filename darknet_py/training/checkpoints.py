@@ -30,9 +30,9 @@ def base_name(cfg: Path) -> str:
     return cfg.name.split(".")[0] or "net"
 
 
-def names_beside(cfg: Path, weights: Path | None) -> Path | None:
-    """The class names that a run from class folders leaves with its weights."""
-    path = weights and weights.with_name(f"{base_name(cfg)}.names")
+def names_beside(weights: Path | None) -> Path | None:
+    """The class names that were saved with these weights."""
+    path = weights and weights.parent / f"{weights.stem}.names"
     return path if path and path.is_file() else None
 
 
@@ -122,9 +122,15 @@ class Checkpoints:
                 if tag == "best":
                     state.best_score = earlier.best_score
 
-    def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState) -> Path:
+    def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState, names: list[str]) -> Path:
         path, content = self.path(tag), b"".join(chunks)
-        self._make_room(path, *_states_of(path))
+        self._make_room(path, *_states_of(path), *filter(None, [names_beside(path)]))
+        if names:
+            storage.write_atomically(
+                path.with_suffix(".names"), [f"{name}\n".encode(errors="replace") for name in names]
+            )
+        else:
+            path.with_suffix(".names").unlink(missing_ok=True)
         facts = {"version": STATE_VERSION, **{k: v for k, v in vars(state).items() if k != "arrays"}}
         np.savez(packed := io.BytesIO(), facts=json.dumps(facts), **state.arrays)  # type: ignore[arg-type]
         own = path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:16]}.state")
@@ -133,19 +139,6 @@ class Checkpoints:
         for stale in set(_states_of(path)) - {own}:
             stale.unlink()
         return path
-
-    def save_names(self, names: list[str]) -> None:
-        """Weights that are here already keep the names that they were trained with."""
-        path, content = (
-            self.folder / f"{self._base}.names",
-            "".join(f"{name}\n" for name in names).encode(errors="replace"),
-        )
-        if path.exists() and path.read_bytes() != content:
-            for weights in self.folder.glob(f"{glob.escape(self._base)}_*.weights"):
-                self._make_room(weights, *_states_of(weights))
-            self._make_room(path)
-        if not path.exists():
-            storage.write_atomically(path, [content])
 
     def _make_room(self, path: Path, *companions: Path) -> None:
         """Moves another run's file into a folder of its own, rather than overwrite it."""

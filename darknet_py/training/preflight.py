@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from darknet_py.datasets.checks import open_examples
 from darknet_py.datasets.examples import Examples
-from darknet_py.datasets.loader import input_size
-from darknet_py.datasets.source import Source
+from darknet_py.datasets.loader import input_size, possible_sizes
+from darknet_py.datasets.source import Source, open_source
 from darknet_py.engine.core import Engine
 from darknet_py.engine.learner import check_trainable, training_words
 from darknet_py.errors import DarknetError, raise_all, remark
 from darknet_py.formats.weights import open_weights
-from darknet_py.layers.loading import layers_covered
+from darknet_py.layers.loading import layers_covered, split_weights
+from darknet_py.layers.site import Mode
 from darknet_py.network import Network
-from darknet_py.training.checkpoints import Checkpoints
+from darknet_py.training.checkpoints import Checkpoints, names_beside
 
 SAMPLE_FOLDER = "embedded-sample"
 
@@ -79,37 +82,70 @@ def check_memory(engine: Engine) -> None:
     )
 
 
+def check_network(engine: Engine, faults: list[str], memory_faults: list[str]) -> None:
+    known = len(faults)
+    with collecting(faults):
+        check_trainable(engine)
+    if engine.layout.faults or len(faults) > known:
+        return
+    for width, height in possible_sizes(engine):
+        try:
+            engine.blueprint(Mode(1, height, width))
+        except DarknetError as error:
+            remedy = (
+                f"`random` in the last head also trains at {width}x{height}: raise resize_step in [net], "
+                "or set random=0."
+            )
+            faults.append(f"{str(error).partition(' In [net], use')[0]} {remedy}")
+            return
+    with collecting(memory_faults):
+        check_memory(engine)
+
+
+def check_weights(engine: Engine, weights: Path) -> int:
+    """Returns the layers that the file covers. The updater can repair weights, but not biases or statistics."""
+    file, layers = open_weights(weights), engine.layout.layers
+    covered = layers_covered(file, engine.cfg.path, layers, needed=0)
+    arrays = split_weights(file, layers[:covered]).items() if not engine.settings.try_fix_nan else ()
+    if not all(np.isfinite(array).all() for parameter, array in arrays if parameter.role != "weights"):
+        raise DarknetError(f"{weights} holds NaN or infinity: it is from a run that diverged. Use an earlier file.")
+    return covered
+
+
 def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
-    file, s = open_weights(weights), engine.settings
-    whole = layers_covered(file, engine.cfg.path, engine.layout.layers, needed=0) == len(engine.layout.layers)
-    if whole and not clear and file.seen // s.batch >= s.schedule.max_batches > 0:
+    s, last = engine.settings, engine.settings.schedule.max_batches
+    resumes, done = (
+        check_weights(engine, weights) == len(engine.layout.layers) and not clear,
+        open_weights(weights).seen // s.batch,
+    )
+    if resumes and done >= last > 0:
         raise DarknetError(
-            f"{weights} has been trained for {file.seen // s.batch} iterations, "
-            f"and max_batches is {s.schedule.max_batches} "
-            f"in {engine.cfg.path}. Pass -clear to start a new run from these weights, or raise max_batches to go on."
+            f"{weights} has been trained for {done} iterations, and max_batches is {last} in {engine.cfg.path}. "
+            "Pass -clear to start a new run from these weights, or raise max_batches to go on."
         )
-    return whole and not clear
+    return resumes
 
 
 def prepare(
-    engine: Engine, source: Source, weights: Path | None, backup: Path | None, clear: bool, validate: bool
-) -> Job:
-    faults: list[str] = []
-    resumes, checkpoints = False, Checkpoints(backup_folder(source, backup), engine.cfg.path)
-    with collecting(faults):
-        check_trainable(engine)
-        check_memory(engine)
-    if not engine.settings.schedule.max_batches and (engine.layout.heads or engine.settings.schedule.policy == "poly"):
+    engine: Engine, data: Path | None, weights: Path | None, backup: Path | None, clear: bool, validate: bool,
+    faults: list[str],
+) -> Job:  # fmt: skip
+    """`faults` are those found so far, in the cfg."""
+    s, resumes = engine.settings, False
+    check_network(engine, faults, faults)
+    if not s.schedule.max_batches and (engine.layout.heads or s.schedule.policy == "poly"):
         faults.append(engine.cfg.net.describe("max_batches", "must say how many iterations to train for."))
+    if s.batch == 1:
+        engine.cfg.net.remark("batch", "trains on one image at a time. Is the cfg still set for testing?")
     with collecting(faults):
-        resumes = weights is not None and _resumes(engine, weights, clear)
+        resumes = weights is not None and not engine.layout.faults and _resumes(engine, weights, clear)
     with collecting(faults):
+        source = open_source(data, engine.layout.task, names_beside(weights) if resumes else None)
+        checkpoints = Checkpoints(backup_folder(source, backup), engine.cfg.path)
+        faults += filter(None, [checkpoints.obstacle()])
+        splits = dict.fromkeys(["train", "valid"] if source.has("valid") else ["train"])
+        examples = open_examples(engine, source, splits, True, faults, optional=() if validate else ("valid",))
         source.integer("saveweights", 1), source.integer("savelast", 1)
-    faults += filter(None, [checkpoints.obstacle()])
-    splits = ["train", "valid"] if source.has("valid") else ["train"]
-    examples = open_examples(
-        engine, source, dict.fromkeys(splits), True, faults, optional=() if validate else ("valid",)
-    )
     raise_all(faults)
     if validate and "valid" not in examples:
         remark("There is no validation list, so the training images are scored instead.")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,8 +21,9 @@ from darknet_py.training.checkpoints import RunState, read_state
 from darknet_py.training.metrics import MapOptions, validation_score
 from darknet_py.training.preflight import Job
 
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 PATIENCE = 10  # non-finite iterations in a row that end a run
-ABSURD = 1e10  # no weight of a working network is this large
+ABSURD = 1e4  # a working network has no weight this large, unless it started near it
 
 
 @dataclass
@@ -53,15 +54,16 @@ class Observer(Protocol):
 
 @contextlib.contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects the first Ctrl-C or SIGTERM, so that the run can save. A second one acts at once."""
+    """Collects the first Ctrl-C, SIGTERM or hang-up, so that the run can save. A second one acts at once."""
     caught: list[int] = []
 
     def catch(number: int, _: object) -> None:
         caught.append(number)
         signal.signal(number, handlers[number])
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers: dict[int, signal._HANDLER] = {number: signal.signal(number, catch) for number in numbers}
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # not under nohup
+    handlers: dict[int, signal._HANDLER] = {number: signal.signal(number, catch) for number in heeded}
     try:
         yield caught
     finally:
@@ -79,12 +81,19 @@ class Run:
         engine.seen = engine.seen if job.resumes else 0
         saved = read_state(job.weights) if job.weights and engine.seen else None
         self.state = saved or RunState(os.urandom(8).hex(), seed)
-        self.state.seed = self.state.seed if options.seed is None else seed
+        saved_seed, self.state.seed = self.state.seed, self.state.seed if options.seed is None else seed
         self.learner = Learner(engine, self.state.seed)
+        self._first_iteration = self.learner.iteration
+        self._absurd = max(
+            ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
+        )
         if saved:
             self._restore(saved)
         if engine.seen:
-            how = "exactly as it stopped" if saved else "without its momentum, as no state file goes with the weights"
+            how = "without its momentum, as no state file goes with the weights"
+            if saved:
+                same = saved.iteration == self.learner.iteration and options.seed in (None, saved_seed)
+                how = "exactly as it stopped" if same else "with its momentum, but with another batch or seed"
             remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
 
     def _restore(self, state: RunState) -> None:
@@ -111,24 +120,42 @@ class Run:
         with job.checkpoints, contextlib.closing(batches), _deferred_signals() as signals:
             job.checkpoints.adopt(self.state)
             while not (signals or 0 < last <= learner.iteration):
-                began = time.perf_counter()
-                batch = next(batches)
-                loaded = time.perf_counter()
-                result = learner.step(*batch)
-                average = self.state.average_loss
-                if math.isfinite(result.loss):
-                    average = self.state.average_loss = (
-                        result.loss if average is None else 0.9 * average + 0.1 * result.loss
-                    )
-                times = time.perf_counter() - loaded, loaded - began
-                shown = math.nan if average is None else average
-                observer.iteration(Progress(learner.iteration, result.loss, shown, result.rate, *times, result.reports))
-                if result.healthy:
-                    self._keep(observer)
-                else:
-                    self._complain(result)
+                self._iterate(batches, observer)
             self._save("final" if learner.iteration == last > 0 else "last", observer)
         return signals[0] if signals else None
+
+    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer) -> None:
+        began, state = time.perf_counter(), self.state
+        with self._saving_on_fault(observer):
+            batch = next(batches)
+        loaded = time.perf_counter()
+        result = self.learner.step(*batch)
+        if math.isfinite(result.loss):
+            state.average_loss = (
+                result.loss if state.average_loss is None else 0.9 * state.average_loss + 0.1 * result.loss
+            )
+        average, times = (
+            math.nan if state.average_loss is None else state.average_loss,
+            (time.perf_counter() - loaded, loaded - began),
+        )
+        with self._saving_on_fault(observer):
+            observer.iteration(
+                Progress(self.learner.iteration, result.loss, average, result.rate, *times, result.reports)
+            )
+        if result.healthy:
+            self._keep(observer)
+        else:
+            self._complain(result)
+
+    @contextlib.contextmanager
+    def _saving_on_fault(self, observer: Observer) -> Iterator[None]:
+        """An image that has gone, or a reader of stdout that has, is no reason to lose the work so far."""
+        try:
+            yield
+        except (DarknetError, OSError):
+            if self.learner.iteration > self._first_iteration:
+                self._save("last", observer)
+            raise
 
     def _complain(self, result: StepResult) -> None:
         repairs = f"{result.zeroed:,} non-finite update values were zeroed and {result.replaced:,} weights replaced"
@@ -139,7 +166,7 @@ class Run:
             raise self._diverged(f"values have been non-finite for {PATIENCE} iterations")
 
     def _diverged(self, sign: str) -> DarknetError:
-        remedy = "Earlier checkpoints are untouched. Lower learning_rate in [net], or add burn_in."
+        remedy = "Nothing more is saved. Lower learning_rate in [net], or add burn_in."
         return DarknetError(f"Training diverged by iteration {self.learner.iteration}: {sign}. {remedy}")
 
     def _keep(self, observer: Observer) -> None:
@@ -149,9 +176,10 @@ class Run:
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
         if self.options.validate and due:
             self._sound_values()
-            score, line = validation_score(self.job.network, self.job.examples["valid"], self.options.scoring)
-            self.engine.forget_plans()
-            observer.validated(line)
+            with self._saving_on_fault(observer):
+                score, line = validation_score(self.job.network, self.job.examples["valid"], self.options.scoring)
+                self.engine.forget_plans()
+                observer.validated(line)
             state.validated_at = n
             if state.best_score is None or score >= state.best_score:
                 state.best_score = score
@@ -162,12 +190,14 @@ class Run:
         if n % source.integer("savelast", 100) == 0:
             self._save("last", observer)
 
+    def _largest_trained(self, values: np.ndarray) -> float:
+        spans = (parameter.span for parameter in self.engine.layout.parameters if parameter.role != "statistic")
+        return float(np.max([0, *(np.abs(values[span]).max() for span in spans)]))
+
     def _sound_values(self) -> np.ndarray:
         values = self.engine.read_values()
-        for parameter in self.engine.layout.parameters:
-            largest = max(values[parameter.span].max(), -values[parameter.span].min())
-            if not largest < (math.inf if parameter.role == "statistic" else ABSURD):
-                raise self._diverged(f"parameters have reached {largest:.1e}")
+        if not ((largest := self._largest_trained(values)) < self._absurd and np.isfinite(values).all()):
+            raise self._diverged(f"parameters have reached {largest:.1e}")
         if self.learner.unhealthy > 1:
             raise self._diverged("its last iterations were non-finite")
         return values
@@ -181,12 +211,11 @@ class Run:
             arrays[name] = np.concatenate(
                 [held[:0], *(p.in_file_order(held).ravel() for p in engine.layout.parameters)]
             )
-        if self.job.source.names and not self.job.source.data:
-            checkpoints.save_names(self.job.source.names)
-        observer.saved(
-            checkpoints.save(tag, engine.weights_file(values, engine.seen), replace(self.state, arrays=arrays))
-        )
+        source = self.job.source
+        names = source.names if source.names == source.labels else []
+        state = replace(self.state, arrays=arrays)
+        observer.saved(checkpoints.save(tag, engine.weights_file(values, engine.seen), state, names))
         if tag in ("last", "final") and "averages" in arrays and learner.iteration >= ema_span(engine.settings)[0]:
             observer.saved(
-                checkpoints.save("ema", engine.weights_file(learner.averaged_values(), engine.seen), self.state)
+                checkpoints.save("ema", engine.weights_file(learner.averaged_values(), engine.seen), self.state, names)
             )
