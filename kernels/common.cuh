@@ -14,6 +14,7 @@ struct Geometry {
     int images, in_height, in_width, out_height, out_width;
     int groups, channels, filters;  // channels and filters of one group
     int taps_y, taps_x, stride_y, stride_x, origin_y, origin_x, step_y, step_x;
+    int in_pitch;  // floats from one input pixel to the next
 };
 
 struct Pixel {

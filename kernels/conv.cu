@@ -66,7 +66,7 @@ __device__ inline Pixel corner_of(const Geometry& g, int index) {
 __device__ inline float patch_value(const Geometry& g, const float* __restrict__ x, Pixel corner, Tap tap) {
     const int row = corner.row + tap.down, column = corner.column + tap.across;
     if (!inside(g, row, column)) return 0.0f;
-    return x[((corner.image * g.in_height + row) * g.in_width + column) * (g.groups * g.channels) + tap.channel];
+    return x[((corner.image * g.in_height + row) * g.in_width + column) * g.in_pitch + tap.channel];
 }
 
 // y[pixel][filter] = patches[pixel][tap, channel] @ weights. Blocks: (pixel tile, filter tile, group).

@@ -4,7 +4,7 @@
 __device__ inline float under_tap(const Geometry& g, const float* __restrict__ x, Pixel p, int a, int b, int channel) {
     const int row = p.row * g.stride_y + g.origin_y + a * g.step_y;
     const int column = p.column * g.stride_x + g.origin_x + b * g.step_x;
-    return inside(g, row, column) ? x[((p.image * g.in_height + row) * g.in_width + column) * g.groups + channel] : 0.0f;
+    return inside(g, row, column) ? x[((p.image * g.in_height + row) * g.in_width + column) * g.in_pitch + channel] : 0.0f;
 }
 
 // One thread for each output value.

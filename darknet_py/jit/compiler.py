@@ -9,10 +9,9 @@ from numba import njit, types
 from numba.extending import intrinsic, register_jitable
 
 from darknet_py.jit import product  # noqa: F401  (defines multiply_tile)
-from darknet_py.jit.lowering import FLOATS, I64, INT, POINTERS
+from darknet_py.jit.lowering import FLOATS, I64, INT, numba_type
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_NUMBERS = {int: INT, bool: INT, float: types.float64}
 _registered: set[Callable[..., Any]] = set()
 
 
@@ -23,7 +22,7 @@ def compile_kernel(
     for function in set(functions) - _registered:
         register_jitable(forceinline=not hasattr(function, "outlined"), **_OPTIONS)(function)
         _registered.add(function)
-    read_arguments = _reader(_numba_type(next(iter(typing.get_type_hints(kernel).values()))))
+    read_arguments = _reader(numba_type(next(iter(typing.get_type_hints(kernel).values()))))
 
     def entry(arguments: int, task: int, scratch: Any) -> None:
         kernel(read_arguments(arguments), task, scratch)
@@ -37,14 +36,6 @@ def compile_kernel(
         elif not value.is_declaration and not value.name.startswith("llvm."):
             value.linkage = "internal"
     return bytes(machine.emit_object(module))
-
-
-def _numba_type(hint: Any) -> Any:
-    if typing.get_origin(hint) is tuple:
-        return types.BaseTuple.from_types([_numba_type(item) for item in typing.get_args(hint)])
-    if issubclass(hint, tuple):
-        return types.BaseTuple.from_types([_numba_type(item) for item in typing.get_type_hints(hint).values()], hint)
-    return POINTERS.get(hint) or _NUMBERS[hint]
 
 
 def _reader(kind: Any) -> Any:

@@ -1,7 +1,9 @@
 """Teaches Numba the types and functions that `simd.py` and `formulas/maths.py` declare."""
 
+import functools
 import operator
 import sys
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +46,14 @@ POINTERS = {
 Emitter = Callable[..., Any]
 
 
+def numba_type(hint: Any) -> Any:
+    if typing.get_origin(hint) is tuple:
+        return types.BaseTuple.from_types([numba_type(item) for item in typing.get_args(hint)])
+    if issubclass(hint, tuple):
+        return types.BaseTuple.from_types([numba_type(item) for item in typing.get_type_hints(hint).values()], hint)
+    return POINTERS.get(hint) or {int: INT, bool: INT, float: types.float64}[hint]
+
+
 def define(function: Any, result: Any, *parameters: Any) -> Callable[[Emitter], Emitter]:
     """Gives `function` one signature, whose code is `emit(builder, *values)`."""
 
@@ -53,8 +63,7 @@ def define(function: Any, result: Any, *parameters: Any) -> Callable[[Emitter], 
 
             def generic(self, arguments: Any, keywords: Any) -> Any:
                 fits = len(arguments) == len(parameters) and all(
-                    given == wanted or (_is_number(given) and _is_number(wanted))
-                    for given, wanted in zip(arguments, parameters, strict=True)
+                    _fits(given, wanted) for given, wanted in zip(arguments, parameters, strict=True)
                 )
                 return signature(result, *parameters) if fits else None
 
@@ -69,8 +78,10 @@ def define(function: Any, result: Any, *parameters: Any) -> Callable[[Emitter], 
     return register
 
 
-def _is_number(kind: Any) -> bool:
-    return isinstance(kind, types.Number | types.Boolean)
+def _fits(given: Any, wanted: Any) -> bool:
+    """Any number converts to any other."""
+    numbers = types.Number | types.Boolean
+    return given == wanted or (isinstance(given, numbers) and isinstance(wanted, numbers))
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
@@ -96,6 +107,7 @@ for _pointer in POINTERS.values():
     define(operator.add, _pointer, _pointer, INT)(lambda builder, start, items: builder.gep(start, [items]))
     define(bool, types.boolean, _pointer)(cgutils.is_not_null)
     define(operator.not_, types.boolean, _pointer)(cgutils.is_null)
+define(simd.no_floats, FLOATS)(lambda builder: ir.Constant(F32.as_pointer(), None))
 define(simd.as_ints, POINTERS[simd.Ints], FLOATS)(lambda builder, space: builder.bitcast(space, I32.as_pointer()))
 
 
@@ -109,11 +121,15 @@ def load(builder: ir.IRBuilder, source: ir.Value) -> ir.Value:
 
 
 @define(simd.store, types.void, FLOATS, VECTOR)
-def store(builder: ir.IRBuilder, target: ir.Value, value: ir.Value) -> None:
-    builder.store(value, _vector_address(builder, target), align=4)
+def store(builder: ir.IRBuilder, target: ir.Value, value: ir.Value, mask: ir.Value | None = None) -> None:
+    address = _vector_address(builder, target)
+    if mask is None:
+        builder.store(value, address, align=4)
+    else:
+        call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, address, I32(4), mask)
 
 
-def _whole_or_masked(builder: ir.IRBuilder, count: ir.Value, whole: Emitter, masked: Emitter) -> None:
+def whole_or_masked(builder: ir.IRBuilder, count: ir.Value, whole: Emitter, masked: Emitter) -> None:
     """Masks are slow before AVX-512 and not free on it, so a whole vector takes a plain access."""
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES))) as (if_whole, if_part):
         with if_whole:
@@ -131,17 +147,14 @@ def _load_part(builder: ir.IRBuilder, source: ir.Value, count: ir.Value) -> ir.V
         arguments = _vector_address(builder, source), I32(4), mask, constant(0.0)
         builder.store(call(builder, f"llvm.masked.load.v{LANES}f32.p0", VECTOR_IR, *arguments), result)
 
-    _whole_or_masked(builder, count, lambda: builder.store(load(builder, source), result), masked)
+    whole_or_masked(builder, count, lambda: builder.store(load(builder, source), result), masked)
     return builder.load(result)
 
 
 @define(simd.store_part, types.void, FLOATS, VECTOR, INT)
 def _store_part(builder: ir.IRBuilder, target: ir.Value, value: ir.Value, count: ir.Value) -> None:
-    def masked(mask: ir.Value) -> None:
-        arguments = value, _vector_address(builder, target), I32(4), mask
-        call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), *arguments)
-
-    _whole_or_masked(builder, count, lambda: store(builder, target, value), masked)
+    write = functools.partial(store, builder, target, value)
+    whole_or_masked(builder, count, write, write)
 
 
 @define(simd.local_vectors, FLOATS)

@@ -114,7 +114,7 @@ def _pack(arguments: tuple[Any, ...], address_of: Callable[[Any], int]) -> np.nd
 
 
 class Program:
-    """Steps bound to their memory. One thread at a time may call it."""
+    """Steps bound to their memory."""
 
     def __init__(self, steps: Sequence[Step], address_of: Callable[[Any], int] = _array_address) -> None:
         self._threads = min(thread_count(), max((step.tasks for step in steps), default=1)) or 1
@@ -122,28 +122,29 @@ class Program:
         self._arguments = [_pack(step.arguments, address_of) for step in steps]
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
-        self._counters = np.zeros((len(steps), self._threads + 1, LINE), np.int64)
-        schedule = Schedule(Longs(self._table), Longs(self._counters), len(steps), self._threads)
-        self._schedule = _pack(schedule, _array_address)
-        self._entry = _ENTRY(work_through.address)
+        schedule = Schedule(Longs(self._table), Longs(), len(steps), self._threads)
+        self._schedule, self._entry = _pack(schedule, _array_address), _ENTRY(work_through.address)
 
     def __call__(self) -> None:
-        self._counters.fill(0)
-        helpers = [_helpers().submit(self._work, thread) for thread in range(1, self._threads)]
-        try:
-            self._work(0)
-        finally:
-            for helper in helpers:
-                if not helper.cancel():
-                    helper.result()
-        if self._counters[:, -1, 1].any():
+        """A helper that wakes late finds its own counters at their ends, so nobody has to wait for it."""
+        counters, schedule = np.zeros((len(self._table), self._threads + 1, LINE), np.int64), self._schedule.copy()
+        schedule[Schedule._fields.index("counters")] = counters.ctypes.data
+        for thread in range(1, self._threads):
+            _helpers().submit(self._work, schedule, thread, counters)
+        self._work(schedule, 0, counters)
+        if counters[:, -1, 1].any():
             raise RuntimeError("A CPU kernel raised an exception.")
 
-    def _work(self, thread: int) -> None:
-        if len(getattr(_per_thread, "scratch", ())) <= self._scratch:
-            _per_thread.scratch = aligned_floats(self._scratch + 1)
+    def _work(self, schedule: np.ndarray, thread: int, _kept_alive: np.ndarray) -> None:
         unused = ctypes.byref(ctypes.c_int64())  # for the result and the exception
-        self._entry(unused, unused, self._schedule.ctypes.data, thread, _per_thread.scratch.ctypes.data)
+        self._entry(unused, unused, schedule.ctypes.data, thread, _scratch(self._scratch).ctypes.data)
+
+
+def _scratch(floats: int) -> np.ndarray:
+    """This thread's."""
+    if len(getattr(_per_thread, "scratch", ())) <= floats:
+        _per_thread.scratch = aligned_floats(floats + 1)
+    return _per_thread.scratch
 
 
 def run(step: Step) -> None:

@@ -1,49 +1,83 @@
 """Machine code for `simd.multiply_tile`: one unrolled loop for each tile shape, behind a switch."""
 
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from darknet_py.jit import simd
-from darknet_py.jit.lowering import FLOATS, FUSE, I64, INT, constant, define, load, prefetch, splat, store
-from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS
+from darknet_py.jit import lowering, simd
+from darknet_py.jit.lowering import F32, FLOATS, FUSE, I64, INT, constant, define, load, numba_type, splat, store
+from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS, Factors, Sink
 
 
-@define(simd.multiply_tile, types.void, INT, INT, INT, FLOATS, INT, INT, FLOATS, FLOATS, INT, types.boolean, FLOATS)
-def _multiply_tile(builder: ir.IRBuilder, rows: ir.Value, vectors: ir.Value, *operands: ir.Value) -> None:
-    end = builder.append_basic_block()
+@define(simd.multiply_tile, types.void, numba_type(Factors), numba_type(Sink), INT, INT, FLOATS)
+def _multiply_tile(builder: ir.IRBuilder, *values: ir.Value) -> None:
+    factors, sink = Factors(*cgutils.unpack_tuple(builder, values[0])), Sink(*cgutils.unpack_tuple(builder, values[1]))
+    first, rows, ahead = values[2:]
+    vectors, end = builder.udiv(builder.add(factors.columns, I64(LANES - 1)), I64(LANES)), builder.append_basic_block()
     switch = builder.switch(builder.add(builder.mul(vectors, I64(NARROW_TILE_ROWS)), rows), end)
     for width in range(1, TILE_VECTORS + 1):
         for height in range(1, (TILE_ROWS if 2 * width > TILE_VECTORS else NARROW_TILE_ROWS) + 1):
             switch.add_case(I64(width * NARROW_TILE_ROWS + height), case := builder.append_basic_block())
             builder.position_at_end(case)
-            _emit_tile(builder, height, width, *operands)
+            tile = _Tile(builder, first, height, width)
+            tile.multiply(factors, ahead)
+            tile.write(sink, builder.sub(factors.columns, I64((width - 1) * LANES)))
             builder.branch(end)
     builder.position_at_end(end)
 
 
-def _emit_tile(builder: ir.IRBuilder, height: int, width: int, *operands: ir.Value) -> None:
-    depth, a, a_row, a_step, b, c, pitch, accumulate, ahead = operands
+class _Tile:
+    """Emits the code of one shape. Each sum is a variable that LLVM keeps in a register."""
 
-    def at(start: ir.Value, row: ir.Value, stride: ir.Value, vector: int = 0) -> ir.Value:
-        return builder.gep(builder.gep(start, [builder.mul(row, stride)]), [I64(vector * LANES)])
+    def __init__(self, builder: ir.IRBuilder, first: ir.Value, height: int, width: int) -> None:
+        self.builder, self.first, self.height, self.width = builder, first, height, width
+        places = itertools.product(range(height), range(width))
+        self.sums = {place: cgutils.alloca_once_value(builder, constant(0.0)) for place in places}
 
-    places = list(itertools.product(range(height), range(width)))
-    sums = {place: cgutils.alloca_once_value(builder, constant(0.0)) for place in places}
-    with cgutils.for_range(builder, depth) as loop:
-        right = [load(builder, at(b, loop.index, pitch, j)) for j in range(width)]
-        column = at(a, loop.index, a_step)
-        prefetch(builder, at(ahead, loop.index, I64(LANES)))
-        for i in range(height):
-            left = splat(builder, builder.load(at(column, I64(i), a_row)))
-            for j in range(width):
-                product = builder.fmul(left, right[j], flags=FUSE)
-                builder.store(builder.fadd(builder.load(sums[i, j]), product, flags=FUSE), sums[i, j])
-    # Adding c last hides the wait for it, and keeps long sums accurate.
-    with builder.if_then(accumulate):
-        for i, j in places:
-            builder.store(builder.fadd(builder.load(sums[i, j]), load(builder, at(c, I64(i), pitch, j))), sums[i, j])
-    for i, j in places:
-        store(builder, at(c, I64(i), pitch, j), builder.load(sums[i, j]))
+    def at(self, start: Any, index: ir.Value, stride: Any, vector: int = 0) -> ir.Value:
+        return self.builder.gep(self.builder.gep(start, [self.builder.mul(index, stride)]), [I64(vector * LANES)])
+
+    def element(self, matrix: Any, stride: Any, i: int, j: int) -> ir.Value:
+        return self.at(self.at(matrix, self.first, stride), I64(i), stride, j)
+
+    def change(self, new: Callable[[ir.Value, int, int], ir.Value]) -> None:
+        for (i, j), total in self.sums.items():
+            self.builder.store(new(self.builder.load(total), i, j), total)
+
+    def multiply(self, f: Factors, ahead: ir.Value) -> None:
+        builder = self.builder
+        with cgutils.for_range(builder, f.runs) as run, cgutils.for_range(builder, f.depth) as term:
+            a, b = self.at(self.at(f.a, run.index, f.a_run), term.index, f.a_step), self.at(f.b, run.index, f.b_run)
+            right = [load(builder, self.at(b, term.index, f.b_row, j)) for j in range(self.width)]
+            lowering.prefetch(builder, self.at(ahead, term.index, I64(LANES)))
+            for i in range(self.height):
+                left = splat(builder, builder.load(self.element(a, f.a_row, i, 0)))
+                for j in range(self.width):
+                    total, product = self.sums[i, j], builder.fmul(left, right[j], flags=FUSE)
+                    builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
+
+    def write(self, s: Sink, last_lanes: ir.Value) -> None:
+        builder = self.builder
+
+        def combine(instruction: Callable[..., ir.Value], matrix: Any, stride: Any) -> None:
+            with builder.if_then(cgutils.is_not_null(builder, matrix)):
+                self.change(lambda total, i, j: instruction(total, load(builder, self.element(matrix, stride, i, j))))
+
+        combine(builder.fadd, s.earlier, s.earlier_row)  # last, which hides the wait for it and keeps long sums accurate
+        combine(builder.fmul, s.scale, I64(0))
+        combine(builder.fadd, s.shift, I64(0))
+        with builder.if_then(builder.fcmp_ordered("!=", s.slope, ir.DoubleType()(1))):
+            slope, zero = splat(builder, builder.fptrunc(s.slope, F32)), constant(0.0)
+            self.change(lambda x, i, j: builder.select(builder.fcmp_ordered(">", x, zero), x, builder.fmul(x, slope)))
+        combine(builder.fadd, s.addend, s.addend_row)
+
+        def write_all(mask: ir.Value | None = None) -> None:
+            for (i, j), total in self.sums.items():
+                target = self.element(s.c, s.c_row, i, j)
+                store(builder, target, builder.load(total), mask if j == self.width - 1 else None)
+
+        lowering.whole_or_masked(builder, last_lanes, write_all, write_all)

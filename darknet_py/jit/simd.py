@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from llvmlite import binding
 
@@ -112,6 +112,11 @@ def local_vectors() -> Floats:
     raise KernelOnlyError
 
 
+def no_floats() -> Floats:
+    """The null pointer."""
+    raise KernelOnlyError
+
+
 def as_ints(space: Floats) -> Ints:
     raise KernelOnlyError
 
@@ -125,15 +130,40 @@ def transpose_square(block: Floats) -> None:
     raise KernelOnlyError
 
 
-def multiply_tile(
-    rows: int, vectors: int, depth: int,
-    a: Floats, a_row: int, a_step: int, b: Floats, c: Floats, pitch: int, accumulate: bool, ahead: Floats,
-) -> None:  # fmt: skip
-    """c[i, :] (+)= sum over k of a[i * a_row + k * a_step] * b[k, :], with every sum in a register.
+class Factors(NamedTuple):
+    """sum[i, j] = the sum over r < runs and k < depth of a[i a_row + k a_step + r a_run] b[k b_row + r b_run + j]."""
 
-    Rows of b and c are `pitch` floats apart, and `vectors` of each are used. Meanwhile `depth` vectors
-    are prefetched from `ahead`.
+    columns: int  # at most TILE_VECTORS * LANES
+    depth: int
+    a: Floats
+    a_row: int
+    a_step: int
+    b: Floats
+    b_row: int
+    runs: int
+    a_run: int
+    b_run: int
+
+
+class Sink(NamedTuple):
+    """c = rectified((sum + earlier) * scale + shift) + addend, where negative values are times `slope`.
+
+    Any pointer but c may be null. Scale and shift have a value for each column.
     """
+
+    c: Floats
+    c_row: int
+    earlier: Floats
+    earlier_row: int
+    scale: Floats
+    shift: Floats
+    slope: float
+    addend: Floats
+    addend_row: int
+
+
+def multiply_tile(factors: Factors, sink: Sink, first: int, rows: int, ahead: Floats) -> None:
+    """Makes `rows` rows from row `first`, with every sum in a register, and prefetches `depth` vectors from `ahead`."""
     raise KernelOnlyError
 
 

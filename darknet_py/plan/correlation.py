@@ -30,11 +30,12 @@ class Geometry(NamedTuple):
     origin_x: int
     step_y: int
     step_x: int
+    in_pitch: int  # floats from one input pixel to the next
 
 
 class Correlation(NamedTuple):
     geometry: Geometry
-    x: Tensor
+    x: Tensor  # NHWC; it may be some channels of a wider tensor
     weights: Tensor  # [taps_y][taps_x][group][channel][filter], with any strides
     y: Tensor  # NHWC, but rows and pixels may be spaced out
     addend: Tensor | None  # laid out like y
@@ -46,7 +47,7 @@ class Correlation(NamedTuple):
 def window_geometry(x: Tensor, y: Tensor, window: Window, groups: int) -> Geometry:
     return Geometry(
         *x.shape[:3], *y.shape[1:3], groups, x.channels // groups, y.channels // groups,  # type: ignore[call-arg]
-        *window[:4], -window.pad_y, -window.pad_x, window.dilation, window.dilation,
+        *window[:4], -window.pad_y, -window.pad_x, window.dilation, window.dilation, x.strides[2],
     )  # fmt: skip
 
 
@@ -67,7 +68,7 @@ def correlations(op: Convolve | ConvolveBackwardData) -> Iterator[Correlation]:
             dx, taps = x[:, rows, columns], weights[taps_y, taps_x].transpose(0, 1, 2, 4, 3)
             geometry = Geometry(
                 *y.shape[:3], *dx.shape[1:3], *taps.shape[2:], *taps.shape[:2],  # type: ignore[call-arg]
-                1, 1, origin_y, origin_x, step_y, step_x,
+                1, 1, origin_y, origin_x, step_y, step_x, y.strides[2],
             )  # fmt: skip
             yield Correlation(geometry, y, taps, dx, op.addend[:, rows, columns] if op.addend else None)
 

@@ -40,7 +40,10 @@ class Primitive:
 
 @dataclass
 class Convolve(Primitive):
-    """y = function(convolution(x, weights) * scale + shift) + addend. The weights' shape implies the groups."""
+    """y = function(convolution(x, weights) * scale + shift) + addend. The weights' shape implies the groups.
+
+    x and y may be some channels of wider tensors. addend is laid out like y.
+    """
 
     x: Tensor
     weights: Tensor

@@ -7,7 +7,10 @@ from darknet_py.jit.simd import (
     NARROW_TILE_ROWS,
     TILE_ROWS,
     TILE_VECTORS,
+    Factors,
     Floats,
+    Sink,
+    no_floats,
     Pointer,
     load,
     load_part,
@@ -77,19 +80,21 @@ def repeat(target: Floats, source: Floats, count: int, total: int, missing: floa
 
 
 @outlined
-def multiply(
-    rows: int, columns: int, depth: int,
-    a: Floats, a_row: int, a_step: int, b: Floats, c: Floats, pitch: int, accumulate: bool, ahead: Floats,
-) -> None:  # fmt: skip
-    """c[rows][pitch] (+)= a[rows][depth] @ b[depth][pitch], for one panel. Prefetches a b's worth from `ahead`."""
-    vectors = ceil_div(columns, LANES)
-    height = TILE_ROWS if 2 * vectors > TILE_VECTORS else NARROW_TILE_ROWS
+def multiply(rows: int, factors: Factors, sink: Sink, ahead: Floats, ahead_size: int) -> None:
+    """One panel of a product, a register tile at a time. Prefetches up to `ahead_size` floats from `ahead`."""
+    height = TILE_ROWS if 2 * ceil_div(factors.columns, LANES) > TILE_VECTORS else NARROW_TILE_ROWS
     row, fetched = 0, 0
     while row < rows:
         left = rows - row
         count = height if left >= height + 4 else left if left <= height else (left + 1) >> 1  # no thin last tile
-        multiply_tile(
-            count, vectors, depth, a + row * a_row, a_row, a_step, b, c + row * pitch, pitch, accumulate,
-            ahead + fetched * depth if fetched < pitch else b,
-        )  # fmt: skip
-        row, fetched = row + count, fetched + LANES
+        multiply_tile(factors, sink, row, count, ahead + fetched if fetched < ahead_size else factors.b)
+        row, fetched = row + count, fetched + factors.depth * LANES
+
+
+def matrices(columns: int, depth: int, a: Floats, a_row: int, a_step: int, b: Floats, b_row: int) -> Factors:
+    return Factors(columns, depth, a, a_row, a_step, b, b_row, 1, 0, 0)
+
+
+def into(sums: Floats, pitch: int, accumulate: bool) -> Sink:
+    """Plain sums, which replace those there or add to them."""
+    return Sink(sums, pitch, sums if accumulate else no_floats(), pitch, no_floats(), no_floats(), 1.0, no_floats(), 0)

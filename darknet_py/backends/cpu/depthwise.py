@@ -67,13 +67,13 @@ def gather_band(g: Geometry, x: Floats, image: int, top: int, rows: int, band: F
             if not 0 <= row < g.in_height:
                 spill_clear(target, size)
                 continue
-            source = x + ((image * g.in_height + row) * g.in_width + left) * pixel
+            source = x + ((image * g.in_height + row) * g.in_width + left) * g.in_pitch
             spill_clear(target, first * pixel)
-            if g.stride_x == 1:
+            if g.stride_x == 1 and g.in_pitch == pixel:
                 spill_copy(target + first * pixel, source + first * pixel, (end - first) * pixel)
             else:
                 for column in range(first, end):
-                    spill_copy(target + column * pixel, source + column * g.stride_x * pixel, pixel)
+                    spill_copy(target + column * pixel, source + column * g.stride_x * g.in_pitch, pixel)
             spill_clear(target + end * pixel, size - end * pixel - LANES + 1)
 
 
@@ -98,7 +98,7 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
         repeat(weights + tap * pitch, source, g.groups, g.groups + LANES, 0.0)
     repeat(scale, a.out.scale, g.groups, g.groups + LANES, 1.0)
     repeat(shift, a.out.shift, g.groups, g.groups + LANES, 0.0)
-    out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.image, a.out.row, a.out.pixel)
+    out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.slope, a.out.image, a.out.row, a.out.pixel)
     runs, run = (1, g.out_width * g.groups) if out.pixel == g.groups else (g.out_width, g.groups)
     row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
     end = min(g.out_height, (share + 1) * a.rows)

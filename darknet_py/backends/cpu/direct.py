@@ -6,7 +6,9 @@ from typing import NamedTuple
 from darknet_py.backends.cpu.blocks import (
     ceil_div,
     even_share,
+    into,
     launch,
+    matrices,
     multiply,
     panel_width,
     round_up,
@@ -14,23 +16,25 @@ from darknet_py.backends.cpu.blocks import (
     spill_copy,
     task_size,
 )
-from darknet_py.backends.cpu.epilogue import Output, finish, output_of
+from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import thread_count
-from darknet_py.jit.simd import LANES, Floats, load, prefetch, store
+from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
 
 DEPTH = 128  # rows of a panel that stay in L1
 PIXELS = 96  # in a block
+LONGEST_ROW = 1200  # rows of a panel that stay in L2
+ALIASED = 128  # rows that are a multiple of this many floats apart share a few cache sets, and are copied
 
 
 def gather_patches(g: Geometry, x: Floats, first: int, count: int, channels: int, patches: Floats, pitch: int) -> None:
     """patches[pixel][tap][channel] for `count` output pixels from `first`. x points to the first channel wanted."""
-    pixel = g.groups * g.channels
+    pixel = g.in_pitch
     joined = g.step_x == 1 and channels == pixel  # a row of taps is then one run of memory
     reach_y, reach_x = (g.taps_y - 1) * g.step_y, (g.taps_x - 1) * g.step_x
     line, j = divmod(first, g.out_width)
@@ -65,71 +69,104 @@ class Direct(NamedTuple):
     width: int  # of a panel
     pixels: int  # in a task, like the next
     filters: int
-    block: int  # pixels gathered at a time
+    block: int  # pixels at a time; 0 to take whole rows, where they lie
     depth: int  # multiplied at a time
     pitch: int  # of the gathered patches; 0 if each is a pixel of x, where it lies
-    run: int  # pixels of y that are evenly spaced: a row, or all
 
 
 @Kernel
 def conv_direct(a: Direct, task: int, scratch: Floats) -> None:
-    g, sums, patches = a.g, scratch, scratch + a.block * a.width
-    total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
+    g = a.g
     rest, part = divmod(task, ceil_div(g.filters, a.filters))
     share, group = divmod(rest, g.groups)
-    x, end = a.x + group * g.channels, min(total, (share + 1) * a.pixels)
-    pitch = a.pitch if a.pitch else g.groups * g.channels
-    for first in range(share * a.pixels, end, a.block):
-        count = min(a.block, end - first)
-        if a.pitch:
-            gather_patches(g, x, first, count, g.channels, patches, pitch)
-        else:
-            patches = x + first * pitch
-        for column in range(part * a.filters, min(g.filters, (part + 1) * a.filters), a.width):
-            columns = min(a.width, g.filters - column)
-            panel = a.panels + (group * round_up(g.filters, a.width) + column) * depth
-            for k in range(0, max(depth, 1), a.depth):
-                deep, weights = min(a.depth, depth - k), panel + k * a.width
-                ahead = weights + deep * a.width
-                multiply(count, columns, deep, patches + k, pitch, 1, weights, sums, a.width, k > 0, ahead)
-            _write_block(a, sums, first, count, group * g.filters + column, columns)
+    start, end = share * a.pixels, min(g.images * g.out_height * g.out_width, (share + 1) * a.pixels)
+    first_filter, end_filter = part * a.filters, min(g.filters, (part + 1) * a.filters)
+    if a.block:
+        for first in range(start, end, a.block):
+            _multiply_block(a, group, first, min(a.block, end - first), first_filter, end_filter, scratch)
+    else:
+        for line in range(start // g.out_width, end // g.out_width):
+            for column in range(first_filter, end_filter, a.width):
+                _multiply_row(a, line, column)
 
 
-def _write_block(a: Direct, sums: Floats, first: int, count: int, channel: int, columns: int) -> None:
-    done = 0
-    while done < count:
-        at, length = (first + done) * a.out.pixel, min(count - done, 16)
-        if a.run:
-            line, j = divmod(first + done, a.run)
-            image, i = divmod(line, a.g.out_height)
-            at, length = image * a.out.image + i * a.out.row + j * a.out.pixel, min(length, a.run - j)
-        for k in range(0, columns, LANES):
-            source = sums + (done * a.width + k)
-            finish(a.out, source, a.width, length, at + channel + k, a.out.pixel, channel + k, columns - k)
-        done += length
+def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, end: int, sums: Floats) -> None:
+    g, out, depth = a.g, a.out, a.g.taps_y * a.g.taps_x * a.g.channels
+    patches, pitch = a.x + (group * g.channels + first * g.in_pitch), g.in_pitch
+    if a.pitch:
+        patches, pitch = sums + a.block * a.width, a.pitch
+        gather_patches(g, a.x + group * g.channels, first, count, g.channels, patches, pitch)
+    evenly_spaced = out.row == g.out_width * out.pixel and out.image == g.out_height * out.row
+    for column in range(start, end, a.width):
+        columns, k = min(a.width, g.filters - column), 0
+        weights = a.panels + (group * round_up(g.filters, a.width) + column) * depth
+        while depth - k > a.depth:
+            factors = matrices(columns, a.depth, patches + k, pitch, 1, weights, a.width)
+            k, weights = k + a.depth, weights + a.depth * a.width
+            multiply(count, factors, into(sums, a.width, k > a.depth), weights, a.depth * a.width)
+        # The next panel, or after the last one the next pixels, can arrive meanwhile.
+        ahead, ahead_size, done = weights + (depth - k) * a.width, a.depth * a.width, 0
+        if column + a.width >= end and not a.pitch:
+            ahead, ahead_size = patches + count * pitch, count * pitch
+        while done < count:
+            at, length = (first + done) * out.pixel, count
+            if not evenly_spaced:
+                line, j = divmod(first + done, g.out_width)
+                at = line // g.out_height * out.image + line % g.out_height * out.row + j * out.pixel
+                length = min(count - done, g.out_width - j)
+            factors = matrices(columns, depth - k, patches + (done * pitch + k), pitch, 1, weights, a.width)
+            earlier = sums + done * a.width if k else no_floats()
+            multiply_out(length, factors, out, at, group * g.filters + column, earlier, ahead, ahead_size)
+            done += length
+
+
+def _multiply_row(a: Direct, line: int, column: int) -> None:
+    """Each row of taps is a run of x, so nothing is gathered. At the border the runs are fewer, or shorter."""
+    g, run = a.g, a.g.taps_x * a.g.channels
+    image, i = divmod(line, g.out_height)
+    top, inner_end, j = i * g.stride_y + g.origin_y, (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1, 0
+    first_row = max(0, -top)
+    runs = max(0, min(g.taps_y, g.in_height - top) - first_row)
+    while j < g.out_width:
+        left = j * g.stride_x + g.origin_x
+        first_tap = max(0, -left)
+        taps = max(0, min(g.taps_x, g.in_width - left) - first_tap)
+        count = min(inner_end, g.out_width) - j if taps == g.taps_x else 1
+        x = a.x + ((image * g.in_height + top + first_row) * g.in_width + left + first_tap) * g.channels
+        weights = a.panels + (column * g.taps_y * run + (first_row * run + first_tap * g.channels) * a.width)
+        factors = Factors(
+            min(a.width, g.filters - column), taps * g.channels, x, g.stride_x * g.channels, 1, weights, a.width,
+            runs, g.in_width * g.channels, run * a.width,
+        )  # fmt: skip
+        at = image * a.out.image + i * a.out.row + j * a.out.pixel
+        ahead = x + runs * g.in_width * g.channels
+        multiply_out(count, factors, a.out, at, column, no_floats(), ahead, g.stride_y * g.in_width * g.channels)
+        j += count
+
+
+def _is_pointwise(g: Geometry) -> bool:
+    window = g.taps_y, g.taps_x, g.stride_y, g.stride_x, g.origin_y, g.origin_x
+    return window == (1, 1, 1, 1, 0, 0) and g.in_height == g.out_height and g.in_width == g.out_width
 
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
-    g = problem.geometry
-    total, depth, width = (
-        g.images * g.out_height * g.out_width,
-        g.taps_y * g.taps_x * g.channels,
-        panel_width(g.filters),
-    )
+    g, threads = problem.geometry, thread_count()
+    total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
+    width, pitch = panel_width(g.filters), 0 if _is_pointwise(g) else round_up(depth, LANES) + LANES
     panels, pack = packed(problem.weights, width)
-    in_place = g[8:14] == (1, 1, 1, 1, 0, 0) and (g.in_height, g.in_width) == (g.out_height, g.out_width)
-    pitch = 0 if in_place else round_up(depth, LANES) + LANES
-    # A task is a few blocks. With too few pixels for all the threads, they share out the filters as well.
-    pixels = round_up(even_share(total, PIXELS * max(1, min(8, total // (PIXELS * 16 * thread_count())))), 6)
-    shares = ceil_div(total, pixels) * g.groups
-    parts = 1 if shares >= 8 * thread_count() else ceil_div(4 * thread_count(), shares)
-    filters = ceil_div(ceil_div(g.filters, width), parts) * width
-    if filters >= g.filters and shares < 8 * thread_count():
-        pixels = task_size(total, PIXELS)
-    block = min(pixels, PIXELS)
+    block = PIXELS * max(1, min(8, 64 // max(depth, width)))  # thin layers need long blocks to pay for starting one
+    # A task is a few blocks. Where the weights outweigh the pixels, threads share out the filters instead.
+    pixels = task_size(total, block * max(1, min(8, total // (block * 16 * threads))))
+    filters = round_up(g.filters, width)
+    if total < 4 * threads * PIXELS and g.filters >= max(total, 2 * width):
+        pixels, filters = even_share(total, 2 * PIXELS), ceil_div(ceil_div(g.filters, width), 2 * threads) * width
+        block = pixels
+    runs_in_place = (g.groups, g.step_y, g.step_x, g.in_pitch) == (1, 1, 1, g.channels) and 0 < depth <= LONGEST_ROW
+    if pitch and runs_in_place and g.out_width >= 32:
+        pixels, block = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width, 0
     arguments = Direct(
         g, Floats(problem.x), Floats(panels), output_of(problem), width, pixels, filters, block,
-        even_share(depth, DEPTH), pitch, 0 if problem.y.dense else g.out_width,
+        even_share(depth, DEPTH), pitch,
     )  # fmt: skip
     tasks = ceil_div(total, pixels) * g.groups * ceil_div(g.filters, filters)
     yield pack
@@ -150,19 +187,23 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
     patches = deltas + a.block * a.filters
     x, start = a.x + (group * g.channels + strip * a.channels), share * a.share
     end = min(start + a.share, g.images * g.out_height * g.out_width)
+    x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
     for first in range(start, end, a.block):
-        count = min(a.block, end - first)
-        gather_patches(g, x, first, count, channels, patches, pitch)
+        count, source, step = min(a.block, end - first), x + first * g.in_pitch, g.in_pitch
+        if not x_in_place:
+            gather_patches(g, x, first, count, channels, patches, pitch)
+            source, step = patches, pitch
         for column in range(0, filters, a.width):
-            columns = min(a.width, filters - column)
-            for i in range(count):
-                dy = a.dy + ((first + i) * all_filters + first_filter + column)
-                for k in range(0, columns, LANES):
-                    store(deltas + (i * a.width + k), load(dy + k))
-                    prefetch(dy + (k + a.block * all_filters))
-            multiply(
-                rows, columns, count, patches, 1, pitch, deltas, sums + column * rows, a.width, first > start, deltas
-            )
+            columns, dy = min(a.width, filters - column), a.dy + (first * all_filters + first_filter + column)
+            factors = matrices(columns, count, source, 1, step, dy, all_filters)
+            if all_filters % ALIASED == 0:
+                for i in range(count):
+                    spill_copy(deltas + i * a.width, dy + i * all_filters, columns)
+                factors = matrices(columns, count, source, 1, step, deltas, a.width)
+            ahead, size = a.dy + (first + count) * all_filters, count * all_filters
+            if x_in_place and (column or channels > filters):
+                ahead, size = source + count * step, count * step
+            multiply(rows, factors, into(sums + column * rows, a.width, first > start), ahead, size)
     result = a.result + (share * taps * g.channels * all_filters + first_filter)
     for row in range(rows):
         target = result + (row // channels * g.channels + strip * a.channels + row % channels) * all_filters

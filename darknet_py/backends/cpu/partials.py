@@ -1,10 +1,11 @@
 """A weight gradient is a sum over pixels. Tasks that share one sum write partial results, added in a fixed order."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu import contract
-from darknet_py.backends.cpu.blocks import ceil_div, launch, round_up
+from darknet_py.backends.cpu.blocks import ceil_div, launch, even_share
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import Floats, Vector, load_part, store_part
@@ -37,8 +38,10 @@ def split_sum(
 ) -> Iterator[Launch]:  # fmt: skip
     """Launches `kernel` for `parts` pieces of dweights, times enough shares of the items to keep the threads busy."""
     block, threads = blocking[0], thread_count()
-    wanted = min(ceil_div(4 * threads, parts), max(items // (4 * block), ceil_div(threads, parts)))
-    share = round_up(ceil_div(items, wanted if wanted <= threads else round_up(wanted, threads)), block)
+    step = threads // math.gcd(threads, parts)  # so that the tasks divide among the threads
+    wanted = max(step, min(ceil_div(4 * threads, parts), items // (4 * block)) // step * step)
+    share = ceil_div(items, wanted) if parts < 8 * threads else items
+    blocking = (even_share(share, block), *blocking[1:])
     shares, dweights = ceil_div(items, share), op.dweights.reshape(1, -1)
     result = Tensor.new(shares, dweights.size) if shares > 1 else dweights
     arguments = WeightGradient(g, Floats(op.x), Floats(op.dy), Floats(result), shares == 1, share, *blocking)

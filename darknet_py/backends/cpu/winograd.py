@@ -1,10 +1,11 @@
 """3x3 convolutions at stride 1 with a quarter of the multiplications: 36 products, one for each point of a tile."""
 
+import math
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch, multiply, panel_width, round_up
+from darknet_py.backends.cpu.blocks import ceil_div, even_share, into, launch, matrices, multiply, panel_width, round_up
 from darknet_py.backends.cpu.epilogue import Output, finish, output_of
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
@@ -78,8 +79,8 @@ def transform_inputs(
     for t in range(count):
         image, i, j = locate(g, first + t)
         transform_tile(
-            input_to_points, 6, x + image * g.in_height * g.in_width * g.channels, g.in_height, g.in_width,
-            g.channels, i + g.origin_y, j + g.origin_x, channels, points + t * pitch, plane,
+            input_to_points, 6, x + image * g.in_height * g.in_width * g.in_pitch, g.in_height, g.in_width,
+            g.in_pitch, i + g.origin_y, j + g.origin_x, channels, points + t * pitch, plane,
         )  # fmt: skip
 
 
@@ -137,11 +138,10 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 transform_weights(taps, channels, a.width, weights, weight_plane)
                 ahead, ahead_step = taps + channels * 9 * a.width, channels * a.width // 4
             for point in range(POINTS):
-                multiply(
-                    count, columns, channels, inputs + (chunk * POINTS + point) * input_plane, a.chunk, 1,
-                    weights + point * weight_plane, sums + point * sum_plane, a.width, chunk > 0,
-                    ahead + point * ahead_step,
-                )  # fmt: skip
+                points, kernels = inputs + (chunk * POINTS + point) * input_plane, weights + point * weight_plane
+                factors = matrices(columns, channels, points, a.chunk, 1, kernels, a.width)
+                sink = into(sums + point * sum_plane, a.width, chunk > 0)
+                multiply(count, factors, sink, ahead + point * ahead_step, ahead_step)
         for t in range(count):
             _write_tile(a, first + t, sums + t * a.width, sum_plane, column, columns)
 
@@ -169,9 +169,8 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
         total, T("TS", 24) if g.channels * g.filters <= 64 * 64 else T("TL", 48) if ahead_of_time else T("TF", 64)
     )
     blocks = ceil_div(total, tiles)
-    parts = 1 if blocks >= 4 * threads or blocks % threads == 0 else threads
-    if parts > panels:
-        tiles, parts = ceil_div(total, round_up(blocks, ceil_div(threads, panels))), panels
+    parts = 1 if blocks >= threads else min(panels, threads)  # too few tiles: threads share out the filters
+    tiles = ceil_div(total, round_up(blocks, threads // math.gcd(threads, parts)))
     filters, chunks = ceil_div(panels, parts) * width, ceil_div(g.channels, chunk)
     weight_plane = chunk * width + SKEW
     points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once) if ahead_of_time else None
@@ -213,10 +212,10 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
                     deltas + t * a.width, delta_plane,
                 )  # fmt: skip
             for point in range(POINTS):
-                multiply(
-                    channels, columns, count, inputs + point * input_plane, 1, pitch, deltas + point * delta_plane,
-                    panel + point * sum_plane, a.width, first > start, deltas + (point + 1) * delta_plane,
-                )  # fmt: skip
+                own = deltas + point * delta_plane
+                factors = matrices(columns, count, inputs + point * input_plane, 1, pitch, own, a.width)
+                sink = into(panel + point * sum_plane, a.width, first > start)
+                multiply(channels, factors, sink, own + delta_plane, delta_plane)
             if first + count == end:
                 _write_taps(a, panel, sum_plane, channels, columns, result + column)
 
