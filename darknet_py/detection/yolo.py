@@ -2,14 +2,43 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from darknet_py.detection.head import Head, HeadLoss, candidate_rows
 from darknet_py.detection.overlap import GIOU, MSE
-from darknet_py.detection.yolo_loss import YoloPass, YoloRules, anchor_multiple, chance, offset_in_cell, yolo_loss
+from darknet_py.detection.yolo_loss import (
+    YoloPass,
+    YoloRules,
+    anchor_multiple,
+    chance,
+    offset_in_cell,
+    stretched,
+    yolo_loss,
+)
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import run
-from darknet_py.jit.simd import Floats, Longs
+from darknet_py.jit.simd import LANES, Floats, Longs, load_part, store_part
+
+
+class YoloOutput(NamedTuple):
+    rules: YoloRules
+    raw: Floats
+    output: Floats
+    slots: int
+    entries: int
+
+
+@Kernel
+def yolo_output(a: YoloOutput, task: int, scratch: Floats) -> None:
+    r, size = a.rules, a.slots * a.entries
+    for at in range(0, size, LANES):
+        store_part(a.output + at, chance(r, load_part(a.raw + at, size - at)), size - at)
+    for at in range(0, size, a.entries):
+        for centre in (at, at + r.step):
+            a.output[centre] = stretched(r, a.output[centre])
+            a.output[centre + 2 * r.step] = a.raw[centre + 2 * r.step]
 
 
 @dataclass(frozen=True)
@@ -26,11 +55,9 @@ class Yolo(Head):
         return raw.reshape(*raw.shape[:-1], len(self.mask), -1)
 
     def activate(self, raw: np.ndarray) -> np.ndarray:
-        slots, step = self._slots(raw), self.rules.step
-        output = chance(self.rules, slots)
-        output[..., [0, step]] = offset_in_cell(self.rules, slots[..., [0, step]])
-        output[..., [2 * step, 3 * step]] = slots[..., [2 * step, 3 * step]]
-        return np.reshape(output, raw.shape)
+        output, entries = np.empty_like(raw), 4 * self.rules.step + 1 + self.classes
+        run(yolo_output.over(1, YoloOutput(self.rules, Floats(raw), Floats(output), raw.size // entries, entries)))
+        return output
 
     def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:
         r, slots = self.rules, self._slots(raw)

@@ -55,8 +55,12 @@ def chance(r: YoloRules, raw: Real) -> Real:
     return raw + 0.0 if r.new_coords else logistic(raw)
 
 
+def stretched(r: YoloRules, offset: Real) -> Real:
+    return r.scale_x_y * offset - (r.scale_x_y - 1) / 2
+
+
 def offset_in_cell(r: YoloRules, raw: Real) -> Real:
-    return r.scale_x_y * chance(r, raw) - (r.scale_x_y - 1) / 2
+    return stretched(r, chance(r, raw))
 
 
 def anchor_multiple(r: YoloRules, raw: Real) -> Real:
@@ -190,6 +194,8 @@ def _settle(r: YoloRules, delta: Floats) -> tuple[float, float]:
     """Averages a slot's box deltas over its classes, and returns the squares of those and of the rest."""
     at, box_cost, labels = 4 * r.step, 0.0, 0
     other_cost = delta[at] ** 2 + 0.0
+    if not (delta[0] or delta[2 * r.step] or delta[at + 1]):  # background
+        return box_cost, other_cost
     for k in range(r.classes):
         labels += delta[at + 1 + k] > 0
         other_cost += delta[at + 1 + k] ** 2

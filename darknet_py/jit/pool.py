@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import os
 import struct
 import threading
@@ -28,7 +29,8 @@ from darknet_py.jit.simd import (
 LINE = 8  # int64s in a cache line: each counter has its own
 FLUSH_DENORMALS = 0x9FC0  # denormal numbers are up to a hundred times slower
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
-_per_thread = threading.local()
+LINGER = 4000  # yields, about a millisecond, before a helper sleeps: waking a core can take longer than a small network
+_per_thread, _doorbell, _tickets = threading.local(), np.zeros(LINE, np.int64), itertools.count(1)
 
 
 @functools.cache
@@ -59,6 +61,8 @@ def aligned_floats(count: int) -> np.ndarray:
 class Schedule(NamedTuple):
     steps: Longs  # [length][kernel, arguments, tasks]
     counters: Longs  # [length][threads + 1][LINE]: tasks taken from each thread's share; tasks done, and failures
+    doorbell: Longs  # the ticket of the latest call that needs helpers
+    ticket: int
     length: int
     threads: int
 
@@ -67,6 +71,8 @@ class Schedule(NamedTuple):
 def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
     """Each thread starts on its own share of a step, whose input is in its cache, and then helps with the others."""
     mode = swap_float_mode(FLUSH_DENORMALS)
+    if thread == 0 and a.threads > 1:
+        a.doorbell[0] = a.ticket
     for index in range(a.length):
         step, counters = a.steps + 3 * index, a.counters + index * (a.threads + 1) * LINE
         tasks, done, finished = step[2], counters + a.threads * LINE, 0
@@ -88,6 +94,10 @@ def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
             else:
                 yield_thread()
     swap_float_mode(mode)
+    for _ in range(LINGER if thread else 0):
+        if atomic_read(a.doorbell) > a.ticket:
+            break
+        yield_thread()
 
 
 def _array_address(array: np.ndarray) -> int:
@@ -122,13 +132,14 @@ class Program:
         self._arguments = [_pack(step.arguments, address_of) for step in steps]
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
-        schedule = Schedule(Longs(self._table), Longs(), len(steps), self._threads)
+        schedule = Schedule(Longs(self._table), Longs(), Longs(_doorbell), 0, len(steps), self._threads)
         self._schedule, self._entry = _pack(schedule, _array_address), _ENTRY(work_through.address)
 
     def __call__(self) -> None:
         """A helper that wakes late finds its own counters at their ends, so nobody has to wait for it."""
         counters, schedule = np.zeros((len(self._table), self._threads + 1, LINE), np.int64), self._schedule.copy()
         schedule[Schedule._fields.index("counters")] = counters.ctypes.data
+        schedule[Schedule._fields.index("ticket")] = next(_tickets)
         for thread in range(1, self._threads):
             _helpers().submit(self._work, schedule, thread, counters)
         self._work(schedule, 0, counters)

@@ -67,7 +67,9 @@ class _Tile:
             with builder.if_then(cgutils.is_not_null(builder, matrix)):
                 self.change(lambda total, i, j: instruction(total, load(builder, self.element(matrix, stride, i, j))))
 
-        combine(builder.fadd, s.earlier, s.earlier_row)  # last, which hides the wait for it and keeps long sums accurate
+        combine(
+            builder.fadd, s.earlier, s.earlier_row
+        )  # last, which hides the wait for it and keeps long sums accurate
         combine(builder.fmul, s.scale, I64(0))
         combine(builder.fadd, s.shift, I64(0))
         with builder.if_then(builder.fcmp_ordered("!=", s.slope, ir.DoubleType()(1))):

@@ -54,7 +54,11 @@ def _elide_copies(ops: list[p.Primitive], kept: set[Buffer]) -> list[p.Primitive
     def move(tensor: Tensor, place: Tensor, dropped: p.Primitive) -> bool:
         """Makes `place` the home of a whole tensor, if all its users can follow it there."""
         others = [op for op in users[tensor.buffer] if op is not dropped]
-        if tensor.buffer in kept or not (tensor.whole and tensor.dense) or not all(_follows(op, tensor) for op in others):
+        if (
+            tensor.buffer in kept
+            or not (tensor.whole and tensor.dense)
+            or not all(_follows(op, tensor) for op in others)
+        ):
             return False
         for op in others:
             for name, view in vars(op).items():

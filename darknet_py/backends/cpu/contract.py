@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch, round_up
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.simd import LANES, Floats, Vector, load, splat, store_part
+from darknet_py.jit.simd import LANES, Floats, Vector, load, prefetch, splat, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.loops import Axis, loop_nest
 from darknet_py.plan.primitives import Contract
@@ -27,6 +27,7 @@ class Contraction(NamedTuple):
     lanes: int  # columns at a time: 1 unless they are adjacent
     task_rows: int
     task_columns: int
+    ahead: int  # floats of `a` to prefetch by
 
 
 def _factor(values: Floats, at: int, stride: int) -> Vector:
@@ -47,6 +48,13 @@ def contract(c: Contraction, task: int, scratch: Floats) -> None:
     slow, middle, fast = c.summed
     for row in range(share * c.task_rows, min(c.rows.length, (share + 1) * c.task_rows)):
         column = first
+        if c.lanes > 1 and c.columns.a == 1 and fast.length == 1 and not c.b:  # most of the work: routes and shortcuts
+            target, source = y_base + row * c.rows.y, c.a + (a_base + row * c.rows.a)
+            for at in range(first, end, LANES):
+                prefetch(source + (at + c.ahead))
+                value = load(source + at) * c.scale
+                store_part(c.y + (target + at), value + load(c.addend + (target + at)) if c.addend else value, end - at)
+            continue
         while column < end:
             y = y_base + row * c.rows.y + column * c.columns.y
             a = a_base + row * c.rows.a + column * c.columns.a
@@ -74,7 +82,7 @@ def lower(op: Contract) -> Iterator[Launch]:
     task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
     arguments = Contraction(
         Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), float(op.scale),
-        tuple(outer), rows, columns, tuple(summed), LANES if adjacent else 1, task_rows, task_columns,  # type: ignore[arg-type]
+        tuple(outer), rows, columns, tuple(summed), LANES if adjacent else 1, task_rows, task_columns, rows.a * ceil_div(1024, columns.length) or 1024,  # type: ignore[arg-type]
     )  # fmt: skip
     tasks = ceil_div(rows.length, task_rows) * ceil_div(columns.length, task_columns)
     yield launch(contract.over(tasks * math.prod(axis.length for axis in outer), arguments))

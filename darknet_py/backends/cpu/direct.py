@@ -120,18 +120,23 @@ def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, e
             done += length
 
 
+def _alike_pixels(g: Geometry, j: int) -> tuple[int, int, int, int]:
+    """For output column j: its first input column, its first tap inside x, its taps inside, "
+    "and how many follow suit."""
+    left, inner_end = j * g.stride_x + g.origin_x, (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1
+    taps = max(0, min(g.taps_x, g.in_width - left) - max(0, -left))
+    return left, max(0, -left), taps, min(inner_end, g.out_width) - j if taps == g.taps_x else 1
+
+
 def _multiply_row(a: Direct, line: int, column: int) -> None:
     """Each row of taps is a run of x, so nothing is gathered. At the border the runs are fewer, or shorter."""
     g, run = a.g, a.g.taps_x * a.g.channels
     image, i = divmod(line, g.out_height)
-    top, inner_end, j = i * g.stride_y + g.origin_y, (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1, 0
+    top, j = i * g.stride_y + g.origin_y, 0
     first_row = max(0, -top)
     runs = max(0, min(g.taps_y, g.in_height - top) - first_row)
     while j < g.out_width:
-        left = j * g.stride_x + g.origin_x
-        first_tap = max(0, -left)
-        taps = max(0, min(g.taps_x, g.in_width - left) - first_tap)
-        count = min(inner_end, g.out_width) - j if taps == g.taps_x else 1
+        left, first_tap, taps, count = _alike_pixels(g, j)
         x = a.x + ((image * g.in_height + top + first_row) * g.in_width + left + first_tap) * g.channels
         weights = a.panels + (column * g.taps_y * run + (first_row * run + first_tap * g.channels) * a.width)
         factors = Factors(
@@ -149,6 +154,12 @@ def _is_pointwise(g: Geometry) -> bool:
     return window == (1, 1, 1, 1, 0, 0) and g.in_height == g.out_height and g.in_width == g.out_width
 
 
+def _runs_lie_in_place(g: Geometry) -> bool:
+    """Whether each row of taps is one run of x, and rows of pixels are long enough to multiply one at a time."""
+    adjacent = g.groups == g.step_y == g.step_x == 1 and g.in_pitch == g.channels and not _is_pointwise(g)
+    return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= 32
+
+
 def correlate(problem: Correlation) -> Iterator[Launch]:
     g, threads = problem.geometry, thread_count()
     total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
@@ -161,8 +172,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     if total < 4 * threads * PIXELS and g.filters >= max(total, 2 * width):
         pixels, filters = even_share(total, 2 * PIXELS), ceil_div(ceil_div(g.filters, width), 2 * threads) * width
         block = pixels
-    runs_in_place = (g.groups, g.step_y, g.step_x, g.in_pitch) == (1, 1, 1, g.channels) and 0 < depth <= LONGEST_ROW
-    if pitch and runs_in_place and g.out_width >= 32:
+    if _runs_lie_in_place(g):
         pixels, block = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width, 0
     arguments = Direct(
         g, Floats(problem.x), Floats(panels), output_of(problem), width, pixels, filters, block,
@@ -186,9 +196,15 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
     sums, deltas = scratch, scratch + rows * a.filters
     patches = deltas + a.block * a.filters
     x, start = a.x + (group * g.channels + strip * a.channels), share * a.share
-    end = min(start + a.share, g.images * g.out_height * g.out_width)
+    by_rows = _runs_lie_in_place(g)  # the shares are then of rows, not pixels
+    end = min(start + a.share, g.images * g.out_height * (1 if by_rows else g.out_width))
     x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
-    for first in range(start, end, a.block):
+    if by_rows:
+        spill_clear(sums, rows * a.filters)
+        for line in range(start, end):
+            for column in range(0, filters, a.width):
+                _add_row(a, line, first_filter + column, min(a.width, filters - column), sums + column * rows)
+    for first in range(start, start if by_rows else end, a.block):
         count, source, step = min(a.block, end - first), x + first * g.in_pitch, g.in_pitch
         if not x_in_place:
             gather_patches(g, x, first, count, channels, patches, pitch)
@@ -213,11 +229,33 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
                 add_or_store(target + (column + k), value, filters - column - k, a.add)
 
 
+def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floats) -> None:
+    """One output row's share of sums[tap][channel][width], read from x where it lies."""
+    g = a.g
+    image, i = divmod(line, g.out_height)
+    top, j = i * g.stride_y + g.origin_y, 0
+    while j < g.out_width:
+        left, first_tap, taps, count = _alike_pixels(g, j)
+        dy = a.dy + ((line * g.out_width + j) * g.filters + column)
+        for row in range(max(0, -top), min(g.taps_y, g.in_height - top)):
+            x = a.x + ((image * g.in_height + top + row) * g.in_width + left + first_tap) * g.channels
+            factors = matrices(columns, count, x, 1, g.stride_x * g.channels, dy, g.filters)
+            sink, size = (
+                into(sums + (row * g.taps_x + first_tap) * g.channels * a.width, a.width, True),
+                count * g.filters,
+            )
+            ahead = x + g.stride_y * g.in_width * g.channels if row else dy + g.out_width * g.filters
+            multiply(taps * g.channels, factors, sink, ahead, count * g.stride_x * g.channels if row else size)
+        j += count
+
+
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
     width, taps = panel_width(g.filters), g.taps_y * g.taps_x
     channels = min(g.channels, round_up(even_share(g.channels, ceil_div(256, taps)), LANES))
+    items = g.images * g.out_height * g.out_width
+    if _runs_lie_in_place(g):
+        channels, items = g.channels, g.images * g.out_height
     filters = even_share(ceil_div(g.filters, width), 256 // width) * width
     parts = g.groups * ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
     scratch = taps * channels * filters + 64 * (filters + taps * channels + 3 * LANES)
-    pixels = g.images * g.out_height * g.out_width
-    yield from split_sum(conv_backward_weights_direct, op, g, pixels, parts, (64, channels, filters, width), scratch)
+    yield from split_sum(conv_backward_weights_direct, op, g, items, parts, (64, channels, filters, width), scratch)

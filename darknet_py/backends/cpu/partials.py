@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu import contract
-from darknet_py.backends.cpu.blocks import ceil_div, launch, even_share
+from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import Floats, Vector, load_part, store_part

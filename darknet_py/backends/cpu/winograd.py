@@ -1,7 +1,6 @@
 """3x3 convolutions at stride 1 with a quarter of the multiplications: 36 products, one for each point of a tile."""
 
 import math
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,10 +27,6 @@ from darknet_py.plan.tensor import Tensor
 
 POINTS = 36
 SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets
-
-
-def T(n, d):
-    return int(os.environ.get(n, d))
 
 
 def tile_count(g: Geometry) -> int:
@@ -163,11 +158,10 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     panels = ceil_div(g.filters, width)
     weights, pack = packed(problem.weights, width, taps_inside=True)
     # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
-    ahead_of_time = total > T("AOT", 64) or g.channels * g.filters <= T("SMALL", 128 * 128)
-    chunk = round_up(even_share(g.channels, T("CH", 128) if ahead_of_time else T("CF", 32)), LANES)
-    tiles = even_share(
-        total, T("TS", 24) if g.channels * g.filters <= 64 * 64 else T("TL", 48) if ahead_of_time else T("TF", 64)
-    )
+    ahead_of_time = total > (40 if pack.once else 64) or g.channels * g.filters <= 128 * 128
+    # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
+    chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 32), LANES)
+    tiles = even_share(total, 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64)
     blocks = ceil_div(total, tiles)
     parts = 1 if blocks >= threads else min(panels, threads)  # too few tiles: threads share out the filters
     tiles = ceil_div(total, round_up(blocks, threads // math.gcd(threads, parts)))
@@ -233,9 +227,9 @@ def _write_taps(a: WeightGradient, sums: Floats, plane: int, channels: int, colu
 
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
     width, total = panel_width(g.filters), tile_count(g)
-    block = even_share(total, T("WB", 64))
-    channels = round_up(even_share(g.channels, T("WC", 128)), LANES)
-    filters = even_share(ceil_div(g.filters, width), T("WF", 256) // width) * width
+    block = even_share(total, 64)
+    channels = round_up(even_share(g.channels, 128), LANES)
+    filters = even_share(ceil_div(g.filters, width), 256 // width) * width
     parts = ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
     scratch = POINTS * (block * (channels + LANES + width) + 2 * SKEW + filters // width * (channels * width + SKEW))
     yield from split_sum(
