@@ -27,7 +27,7 @@ def _font_files() -> Iterator[str]:
 
 
 @functools.cache
-def _font_for(character: str) -> str:
+def font_for(character: str) -> str:
     from matplotlib.ft2font import FT2Font
 
     for path in _font_files():
@@ -45,7 +45,7 @@ def _lettering(text: str, size: int) -> Image.Image:
     """The text as a mask. Each run of characters takes the first font that has them; ASCII needs no search."""
     runs: list[tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]] = [(text, ImageFont.load_default(size))]
     if not text.isascii():
-        runs = [("".join(run), ImageFont.truetype(path, size)) for path, run in itertools.groupby(text, _font_for)]
+        runs = [("".join(run), ImageFont.truetype(path, size)) for path, run in itertools.groupby(text, font_for)]
     mask = Image.new("L", (round(sum(font.getlength(run) for run, font in runs)) + size // 2, round(1.4 * size)))
     x = size / 4
     for run, font in runs:

@@ -148,14 +148,20 @@ class Network:
             yield output.transpose(2, 0, 1).ravel()
 
     def boxes(
-        self, images: Iterable[Image], thresh: float, nms: float, letter_box: bool = False, nms_in_pixels: bool = False
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each image as it becomes ready: its pixels, and rows of x, y, w, h, objectness and class scores."""
+        self, images: Iterable[Image], thresh: float, nms: float, letter_box: bool = False, nms_in_pixels: bool = False,
+        on_raw: Callable[[np.ndarray, Sequence[np.ndarray]], None] | None = None,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:  # fmt: skip
+        """For each image as it becomes ready: its pixels, and rows of x, y, w, h, objectness and class scores.
+
+        `on_raw` is first shown the pixels and each head's raw input.
+        """
         heads: list[Head] = [layer.head for layer in self.engine.layout.layers if layer.head]
         self.engine.layout.require_task("detect")
         letter_box = letter_box or self.engine.settings.letter_box
         fit = resizing.letterbox if letter_box else resizing.stretch
         for pixels, outputs in self._stream(images, fit, [head.index for head in heads]):
+            if on_raw:
+                on_raw(pixels, outputs)
             rows = np.concatenate([head.candidates(raw, thresh) for head, raw in zip(heads, outputs, strict=True)])
             if letter_box:
                 resizing.undo_letterbox(rows, (pixels.shape[1], pixels.shape[0]), self._size)

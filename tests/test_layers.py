@@ -57,9 +57,8 @@ CASES = [
     f"{SAME} [route] layers=-1,0,-1",
     f"{CONV} filters=6 size=1 [route] layers=-1 groups=3 group_id=1 [route] layers=-1,-2",
     f"{SAME} [shortcut] from=0 {SAME} [shortcut] from=-2 activation=tanh [shortcut] from=-3,0",
-    f"{SAME} {SAME} [route] layers=-1,-2 {SAME} [route] layers=-2,-1 [route] layers=-1 groups=2 group_id=1 {SAME}".replace(
-        "{c}", "14"
-    )
+    f"{SAME} {SAME} [route] layers=-1,-2 {SAME} [route] layers=-2,-1 "
+    f"[route] layers=-1 groups=2 group_id=1 {SAME}".replace("{c}", "14")
     + " [route] layers=-1,4 [maxpool] size=2",
     f"{SAME} {SAME} groups={{c}} [route] layers=-1,-2,-1 {SAME} [shortcut] from=1 [route] layers=-1,2 {SAME}",
     f"{SAME} [shortcut] from=-1 [shortcut] from=0 alpha=0.5 beta=2",

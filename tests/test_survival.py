@@ -137,12 +137,12 @@ def test_two_runs_cannot_share_files():
 def test_a_diverged_run_saves_nothing(iterations):
     project(savelast=1)
     run_cli(*train_words())
-    before = {path: path.read_bytes() for path in Path("backup").iterdir()}
+    before = {path: path.read_bytes() for path in Path("backup").glob("*.weights")}
     assert (
         "diverged"
         in run_cli(*train_words(), "--set", "learning_rate=1e30", "--max-batches", iterations, status=1).stderr
     )
-    assert {path: path.read_bytes() for path in Path("backup").iterdir()} == before
+    assert {path: path.read_bytes() for path in Path("backup").glob("*.weights")} == before
 
 
 def test_a_repair_is_reported_and_the_run_goes_on():
@@ -159,7 +159,7 @@ def test_a_repair_is_reported_and_the_run_goes_on():
 def test_a_worse_model_never_replaces_the_best(monkeypatch):
     project(savelast=60)
     scores = iter([0.9, 0.5, 0.6, 0.95])
-    monkeypatch.setattr(run_module, "validation_score", lambda *_: (next(scores), ""))
+    monkeypatch.setattr(run_module, "validate", lambda *_: (next(scores), "", {}))
     run_cli(*train_words("--map"), "--max-batches", 100)  # _last is from before _best, and knows no score
     best = BEST.read_bytes()
     run_cli(*train_words(LAST, "--map"), "--max-batches", 170, "--seed", 9)

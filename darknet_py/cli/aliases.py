@@ -13,13 +13,16 @@ _FLAGS = (
     *("-thresh=", "-iou_thresh=", "-hier=", "-points=", "-i=", "-gpus=", "-mjpeg_port=", "-json_port="),
 )
 _network = o.stack(_data, o.cfg_argument, o.weights_argument)
+_detecting = o.stack(_network, _images, o.names_option, o.detect_options(thresh=0.25))
 _training = o.stack(_data, o.cfg_argument, o.optional_weights, o.training_options)
 
 
 def _alias(group: click.Group, name: str, command: click.Command, parameters: Any) -> None:
     """The same callback behind other parameters."""
     described = parameters(o.with_setup(lambda: None))
-    help_text = f"`darknet-py {command.name}`, with DATA first."
+    last = {"predict": " a.jpg", "test": " a.jpg", "demo": " a.mp4"}.get(name, "")
+    example = f"darknet-py {group.name} {name} obj.data net.cfg net.weights{last}"
+    help_text = f"`darknet-py {command.name}`, with DATA first.\n\n\b\n{example}"
     group.add_command(
         click.Command(name, callback=command.callback, params=described.__click_params__[::-1], help=help_text)
     )
@@ -27,12 +30,20 @@ def _alias(group: click.Group, name: str, command: click.Command, parameters: An
 
 @click.group()
 def classifier() -> None:
-    """Darknet's spelling: train, valid, predict."""
+    """Darknet's spelling: train, valid, predict.
+
+    \b
+    darknet-py classifier train obj.data net.cfg
+    """
 
 
 @click.group()
 def detector() -> None:
-    """Darknet's spelling: train, test, map, valid, calc_anchors."""
+    """Darknet's spelling: train, test, map, valid, demo, calc_anchors.
+
+    \b
+    darknet-py detector train obj.data yolo.cfg yolo.conv.29 -map
+    """
 
 
 _alias(classifier, "train", commands.train, _training)
@@ -40,13 +51,20 @@ _alias(classifier, "valid", commands.test, o.stack(_network, o.testing_options))
 _alias(classifier, "predict", commands.classify, o.stack(_network, _images, o.names_option, o.classify_options))
 _alias(detector, "train", commands.train, _training)
 _alias(detector, "map", commands.test, o.stack(_network, o.testing_options))
-_alias(detector, "test", commands.detect, o.stack(_network, _images, o.names_option, o.detect_options(thresh=0.25)))
+_alias(detector, "test", commands.detect, _detecting)
+
+
+_alias(detector, "demo", commands.detect, o.stack(_detecting, o.ignored("-avgframes=")))
 
 
 @detector.command()
 @o.stack(_network, click.option("-out", help="The results' name."), o.with_setup)
 def valid(setup: o.Setup, **arguments: Any) -> None:
-    """Write detections in the format of VOC's or COCO's tools, by `eval` in DATA."""
+    """Write detections in the format of VOC's or COCO's tools, by `eval` in DATA.
+
+    \b
+    darknet-py detector valid coco.data yolo.cfg yolo.weights
+    """
     from darknet_py.cli import submissions
 
     submissions.write_results(setup, **arguments)
@@ -56,7 +74,11 @@ def valid(setup: o.Setup, **arguments: Any) -> None:
 @o.stack(_data, click.option("-num_of_clusters", "count", type=o.POSITIVE, default=5, show_default=True))
 @o.stack(*(click.option(name, type=o.POSITIVE, required=True) for name in ("-width", "-height")))
 def calc_anchors(**arguments: Any) -> None:
-    """Find anchors for the training boxes, in pixels of a network of this size."""
+    """Find anchors for the training boxes, in pixels of a network of this size.
+
+    \b
+    darknet-py detector calc_anchors obj.data -num_of_clusters 6 -width 416 -height 416
+    """
     from darknet_py.cli import tools
 
     tools.calc_anchors(**arguments)

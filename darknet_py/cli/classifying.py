@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from darknet_py.cli.inputs import Images, check_output, find_names, json_entries
+from darknet_py.cli.inputs import Images, JsonList, check_output, find_names
 from darknet_py.cli.options import Setup
 from darknet_py.errors import remark
 from darknet_py.network import Network
@@ -24,7 +24,7 @@ def classify(
     if letter_box is None and setup.as_darknet:  # scripts get the numbers of AlexeyAB's Darknet
         letter_box = False
     check_output(out, [cfg, weights, data, names, *inputs.paths])
-    with json_entries(out) as entries:
+    with JsonList(out) as entries:
         for path, milliseconds, probabilities in inputs.results(
             lambda pixels: network.probabilities(pixels, letter_box)
         ):
@@ -32,5 +32,5 @@ def classify(
             click.echo(f"{path}: Predicted in {milliseconds:f} milli-seconds.")
             click.echo("\n".join(f"{prediction.name}: {prediction.probability:f}" for prediction in predictions))
             classes = [p._replace(probability=round(p.probability, 6))._asdict() for p in predictions]
-            entries.append({"frame_id": len(entries) + 1, "filename": path, "classes": classes})
+            entries.append({"frame_id": entries.count + 1, "filename": path, "classes": classes})
     inputs.finish()

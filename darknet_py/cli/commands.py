@@ -17,7 +17,7 @@ def train(setup: o.Setup, **arguments: Any) -> None:
 
     \b
     darknet-py train cfg/jnet19.cfg --data photos/
-    darknet-py train yolo.cfg backup/yolo_last.weights --data obj.data --map
+    darknet-py train yolo.cfg backup/yolo_last.weights --data obj.data --patience 5
     """
     from darknet_py.cli import training
 
@@ -55,12 +55,13 @@ def classify(setup: o.Setup, **arguments: Any) -> None:
 @o.stack(click.argument("cfg", type=o.PATH, required=False), o.optional_weights, click.argument("images", nargs=-1))
 @o.stack(o.data_option, o.names_option, o.detect_options(thresh=0.24), o.with_setup)
 def detect(setup: o.Setup, **arguments: Any) -> None:
-    """Find objects in images, folders, or paths on stdin.
+    """Find objects in images, folders, a video, a camera, or paths on stdin.
 
     With no arguments it runs a small shipped detector on a shipped picture.
 
     \b
     darknet-py detect yolo.cfg yolo.weights photos/ --names coco.names --out result.json
+    darknet-py detect yolo.cfg yolo.weights street.mp4 --names coco.names --video boxes.mp4
     """
     from darknet_py.cli import detecting
 
@@ -134,4 +135,39 @@ def verify_dilated(setup: o.Setup, dumps: Path | None, only: str | None, **geome
     verifying.verify_dilated(setup, dumps, only, geometry)
 
 
-ALL = [train, test, classify, detect, flow, check, verify_dilated]
+@click.command()
+@click.argument("folder", type=o.PATH, metavar="DIR")
+@click.option("--like", type=o.PATH, required=True, metavar="CFG", help="The network to start from.")
+@click.option("--weights", type=o.PATH, metavar="FILE", help="Its pretrained weights.")
+@click.option("--data", type=o.PATH, required=True, metavar="SOURCE", help="The labelled pictures.")
+@click.option("--max-batches", type=o.POSITIVE, metavar="N", help="Iterations.  [default: by the amount of data]")
+@o.with_setup
+def new(setup: o.Setup, **arguments: Any) -> None:
+    """Make a project that is ready to train, and print the next command.
+
+    SOURCE is a .data file, class folders, or images with YOLO, Pascal VOC or COCO labels. It is never changed.
+
+    \b
+    darknet-py new pets --like cfg/classifier-small.cfg --data photos/
+    darknet-py new cells --like yolov4-tiny.cfg --weights yolov4-tiny.weights --data voc/
+    """
+    from darknet_py.cli import deploying
+
+    deploying.new(setup, **arguments)
+
+
+@click.command()
+@o.stack(o.cfg_argument, o.weights_argument, click.argument("out", type=o.PATH, metavar="MODEL.onnx"))
+@o.stack(o.data_option, o.names_option, o.with_setup)
+def export(setup: o.Setup, **arguments: Any) -> None:
+    """Write the network as ONNX, and check it in ONNX Runtime if that is installed.
+
+    \b
+    darknet-py export cells/net.cfg cells/backup/net_best.weights cells.onnx
+    """
+    from darknet_py.cli import deploying
+
+    deploying.export(setup, **arguments)
+
+
+ALL = [new, train, test, export, classify, detect, flow, check, verify_dilated]

@@ -1,9 +1,10 @@
 """The detect command: Darknet's lines, pictures, JSON and label files."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,17 @@ import click
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.cli.inputs import Images, check_output, find_names, json_entries
+from darknet_py.cli.inputs import Images, JsonList, check_output, find_names
 from darknet_py.cli.options import Setup
-from darknet_py.errors import DarknetError, remark
-from darknet_py.formats.images import write_image
+from darknet_py.cli.pictures import FOLDER, Gallery, Painter, scored_classes
+from darknet_py.cli.video import VIDEO_SUFFIXES, Video, VideoWriter
+from darknet_py.errors import remark
 from darknet_py.formats.labels import find_labels, label_places
 from darknet_py.network import Network
 from darknet_py.resources import shipped
+from darknet_py.signals import deferred_signals
 
 NMS_THRESH = 0.45
-PICTURE, FOLDER = Path("predictions.jpg"), Path("predictions")
 _TYPE_CODES = {"region": 27, "yolo": 28, "Gaussian_yolo": 29}  # Darknet's
 
 
@@ -33,53 +35,77 @@ def detect(
     setup: Setup, cfg: Path | None, weights: Path | None, images: Sequence[str], data: Path | None, names: Path | None,
     thresh: float, out: Path | None, pictures: Path | None, no_pictures: bool, ext_output: bool,
     save_labels: bool, overwrite_labels: bool, letter_box: bool,
+    video: Path | None, camera: int | None, time_limit: int | None,
 ) -> None:  # fmt: skip
     if cfg is None:
-        remark("No network given: running the shipped Fashion-MNIST detector on the shipped picture.")
-        cfg, sample = shipped("cfg") / "fashion-detector.cfg", shipped("data")
-        weights, images, names = (
-            sample / "fashion-detector.weights",
-            [str(sample / "scene.png")],
-            sample / "fashion.names",
-        )
+        sample, on_sample = shipped("data"), camera is None
+        remark(f"No network given: running the shipped Fashion-MNIST detector{' on the shipped picture' * on_sample}.")
+        cfg, weights = shipped("cfg") / "fashion-detector.cfg", sample / "fashion-detector.weights"
+        images, names = [str(sample / "scene.png")] * on_sample, sample / "fashion.names"
         save_labels = overwrite_labels = False
     if weights is None:
         raise click.UsageError("Missing argument 'WEIGHTS'. Give CFG WEIGHTS IMAGE...")
+    demo = click.get_current_context().command.name == "demo"
+    moving = demo or camera is not None or any(Path(image).suffix.lower() in VIDEO_SUFFIXES for image in images)
+    if moving and (len(images) + (camera is not None) > 1 or save_labels or overwrite_labels):
+        raise click.UsageError("Give one video or camera at a time, without images or --save-labels.")
     setup.load(engine := setup.engine(cfg), weights)
     engine.layout.require_task("detect")
-    source, inputs = find_names(weights, data, names, "detect"), Images(images, pictures or FOLDER)
+    source, classes = find_names(weights, data, names, "detect"), engine.layout.classes
     network = Network(engine, source.names)
-    if source.names and len(source.names) != engine.layout.classes:
+    hidden = [5 + k for k, name in enumerate(source.names[:classes]) if name.startswith("dont_show")]
+    if source.names and len(source.names) != classes:
         remark(
-            f"{source.names_file} has {len(source.names)} names, "
-            f"but {cfg} has classes={engine.layout.classes}. Is it the right file?"
+            f"{source.names_file} has {len(source.names)} names, but {cfg} has classes={classes}. Is it the right file?"
         )
-    hidden = [5 + k for k, name in enumerate(source.names[: engine.layout.classes]) if name.startswith("dont_show")]
-    check_output(out, [cfg, weights, data, names, *inputs.paths])
-    gallery = None if no_pictures else _Gallery(network, pictures, inputs)
-    with json_entries(out) as entries:
-        for path, milliseconds, (pixels, rows) in inputs.results(
-            lambda all_: network.boxes(all_, thresh, NMS_THRESH, letter_box)
-        ):
+
+    def find(all_pixels: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for pixels, rows in network.boxes(all_pixels, thresh, NMS_THRESH, letter_box):
             rows[:, hidden] = 0
-            rows = rows[rows[:, 5:].any(1)]
+            yield pixels, rows[rows[:, 5:].any(1)]
+
+    if moving:
+        film = None if no_pictures else video or pictures or Path("predictions.mp4")
+        out = out or Path("predictions.json")
+        for output in (film, out):
+            check_output(output, [cfg, weights, data, names, *images])
+        _detect_in_video(network, find, Video(images[0] if images else camera or 0), film, out, time_limit)
+        return
+    inputs = Images(images, pictures or FOLDER)
+    check_output(out, [cfg, weights, data, names, *inputs.paths])
+    gallery = None if no_pictures else Gallery(pictures, inputs)
+    with JsonList(out) as entries, Painter(network) as painter:
+        for path, milliseconds, (pixels, rows) in inputs.results(find):
             heading = [*head_lines(network), f"{path}: Predicted in {milliseconds:f} milli-seconds."]
             click.echo("\n".join([*heading, *_box_lines(network, rows, pixels.shape if ext_output else None)]))
             if out:
-                entries.append({"frame_id": len(entries) + 1, "filename": path, "objects": _objects(network, rows)})
+                entries.append({"frame_id": entries.count + 1, "filename": path, "objects": _objects(network, rows)})
             if save_labels or overwrite_labels:
                 inputs.failures += not _save_labels(path, rows, overwrite_labels)
             if gallery:
-                gallery.add(Path(path), pixels, rows)
+                painter.paint(pixels, rows, gallery.writer_for(Path(path)))
     if gallery:
-        gallery.close()
+        gallery.announce()
     inputs.finish()
 
 
-def _classes(row: np.ndarray) -> list[int]:
-    """The best first, and then the others in their order."""
-    best = int(row[5:].argmax())
-    return [best, *(k for k in np.flatnonzero(row[5:]).tolist() if k != best)]
+def _detect_in_video(
+    network: Network, find: Callable[[Iterable[np.ndarray]], Iterable[tuple[np.ndarray, np.ndarray]]],
+    video: Video, film: Path | None, out: Path, time_limit: int | None,
+) -> None:  # fmt: skip
+    """Ctrl-C finishes the frames in hand and closes both files, since that is how a camera is stopped."""
+    writer, deadline = film and VideoWriter(film, video.rate), time.monotonic() + (time_limit or math.inf)
+    with deferred_signals() as signals, JsonList(out) as entries, writer or nullcontext(), Painter(network) as painter:
+        for pixels, rows in find(video.frames(lambda: bool(signals) or time.monotonic() > deadline)):
+            frame = {"frame_id": entries.count + 1, "filename": video.name}
+            entries.append(
+                frame | {"seconds": round(entries.count / video.rate, 3), "objects": _objects(network, rows)}
+            )
+            if writer:
+                painter.paint(pixels, rows, writer.write)
+    remark(f"Wrote {entries.count} frames to {f'{film} and ' if film else ''}{out}.")
+    if signals and not video.is_camera:
+        sys.exit(128 + signals[0])
 
 
 def _box_lines(network: Network, rows: np.ndarray, shape: tuple[int, ...] | None) -> Iterator[str]:
@@ -89,7 +115,7 @@ def _box_lines(network: Network, rows: np.ndarray, shape: tuple[int, ...] | None
             pixels = np.array([*(row[:2] - row[2:4] / 2), *row[2:4]]) * (shape[1::-1] * 2)
             rounded = (math.copysign(math.floor(abs(value) + 0.5), value) for value in pixels)
             place = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})".format(*rounded)
-        yield from (f"{network.name_of(k)}: {100 * row[5 + k]:.0f}%{place}" for k in _classes(row))
+        yield from (f"{network.name_of(k)}: {100 * row[5 + k]:.0f}%{place}" for k in scored_classes(row))
 
 
 def _objects(network: Network, rows: np.ndarray) -> list[dict[str, Any]]:
@@ -119,50 +145,3 @@ def _save_labels(image: str, rows: np.ndarray, overwrite: bool) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(path, [text.encode()])
     return True
-
-
-class _Gallery:
-    """Draws and writes pictures on another thread. Several images get a folder, and no two share a name in it."""
-
-    def __init__(self, network: Network, place: Path | None, inputs: Images) -> None:
-        self._network, self._place = network, place or (FOLDER if inputs.several else PICTURE)
-        self._latest_too = inputs.interactive and not place  # where a script that feeds Darknet looks
-        self._folder = inputs.several or self._place.is_dir() or not self._place.suffix
-        self._painter, self._waiting, self._taken = ThreadPoolExecutor(1), deque[Future[None]](), set[str]()
-        if not self._folder:
-            check_output(self._place, inputs.paths)
-
-    def add(self, image: Path, pixels: np.ndarray, rows: np.ndarray) -> None:
-        path, copy = self._place / f"{image.stem}.jpg" if self._folder else self._place, 1
-        while path.name.casefold() in self._taken:
-            path = self._place / f"{image.stem}-{(copy := copy + 1)}.jpg"
-        if self._folder and self._place.is_dir() and self._place.samefile(image.parent):
-            raise DarknetError(
-                f"{path} would be written among the images being read. Choose another place with --pictures."
-            )
-        self._taken.add(path.name.casefold())
-        self._waiting.append(self._painter.submit(self._paint, path, pixels, rows))
-        if len(self._waiting) > 4:
-            self._waiting.popleft().result()
-
-    def _paint(self, path: Path, pixels: np.ndarray, rows: np.ndarray) -> None:
-        from darknet_py.drawing import draw_boxes
-
-        boxes = [
-            (
-                _classes(row)[0],
-                ", ".join(f"{self._network.name_of(k)} {100 * row[5 + k]:.0f}%" for k in _classes(row)[:3]),
-                row[:4].tolist(),
-            )
-            for row in rows[np.argsort(-rows[:, 5:].max(1))]
-        ]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture = draw_boxes(pixels, boxes)
-        for place in (path, PICTURE) if self._latest_too else (path,):
-            write_image(place, picture)
-
-    def close(self) -> None:
-        for future in self._waiting:
-            future.result()
-        if self._taken:
-            remark(f"Drew the boxes in {self._place}{'/' * self._folder}")

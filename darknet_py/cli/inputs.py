@@ -1,15 +1,16 @@
 """What classify and detect share: their class names, and the images from arguments or stdin."""
 
-import contextlib
 import io
+import itertools
 import json
 import os
 import sys
+import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import click
 import numpy as np
@@ -116,20 +117,27 @@ def check_output(path: Path | None, inputs: Iterable[Path | str | None] = ()) ->
         raise DarknetError(f"{path} is being read, and would be lost. Choose another name to write to.")
 
 
-@contextlib.contextmanager
-def json_entries(path: Path | None) -> Iterator[list[dict[str, Any]]]:
-    """A list that is written at the end; also after a fault or Ctrl-C, if it holds anything."""
-    entries: list[dict[str, Any]] = []
-    finished = False
-    try:
-        yield entries
-        finished = True
-    finally:
-        if path and (entries or finished):
-            write_json(path, entries)
+class JsonList:
+    """A JSON list with an entry on each line, kept on disk as it grows.
 
+    It is written to `path` at the end; after a fault or Ctrl-C too, if it holds anything. With no path it only counts.
+    """
 
-def write_json(path: Path, entries: list[dict[str, Any]]) -> None:
-    """An entry on each line."""
-    text = "[\n" + ",\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries) + "\n]\n"
-    storage.write_atomically(path, [text.encode(errors="backslashreplace")])
+    def __init__(self, path: Path | None) -> None:
+        self._path, self.count = path, 0
+
+    def __enter__(self) -> Self:
+        self._spool = tempfile.SpooledTemporaryFile(1 << 20)
+        return self
+
+    def append(self, entry: dict[str, Any]) -> None:
+        if self._path:
+            line = (",\n" if self.count else "") + json.dumps(entry, ensure_ascii=False)
+            self._spool.write(line.encode(errors="backslashreplace"))
+        self.count += 1
+
+    def __exit__(self, fault: object, *_: object) -> None:
+        with self._spool:
+            if self._path and (self.count or not fault):
+                self._spool.seek(0)
+                storage.write_atomically(self._path, itertools.chain([b"[\n"], self._spool, [b"\n]\n"]))

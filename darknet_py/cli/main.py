@@ -62,7 +62,8 @@ def main() -> None:
     darknet-py detect
     """
     # The cores belong to our own thread pool, and we report unreadable images ourselves.
-    for name, value in (("OPENBLAS_NUM_THREADS", "1"), ("OPENCV_FOR_THREADS_NUM", "1"), ("OPENCV_LOG_LEVEL", "OFF")):
+    threads = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+    for name, value in (threads | {"OPENCV_LOG_LEVEL": "OFF", "OPENCV_FFMPEG_LOGLEVEL": "-8"}).items():
         os.environ.setdefault(name, value)
     logging.getLogger("darknet_py").handlers = [_Remarks()]
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -125,7 +125,15 @@ training_options = stack(
     click.option("--batch", type=POSITIVE, metavar="N", help="Images in an iteration.  [default: the cfg's]"),
     click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Makes the run repeatable."),
     clear_option,
-    click.option("--map", "-map", "-topk", "validate", is_flag=True, help="Validate during the run, and keep _best."),
+    click.option(
+        "--map/--no-map",
+        "-map",
+        "-topk",
+        "validate",
+        default=None,
+        help="Validate during the run, and keep _best.  [default: if there is a validation list]",
+    ),
+    click.option("--patience", type=POSITIVE, metavar="N", help="Stop after N validations with no better score."),
     click.option(
         "--map-epochs", "-mAP_epochs", "epochs", type=POSITIVE, default=4, metavar="N", help="Epochs between."
     ),
@@ -135,6 +143,8 @@ training_options = stack(
 )
 testing_options = stack(
     click.option("--list", "listing", type=PATH, metavar="FILE|FOLDER", help="Images to use instead of `valid`."),
+    click.option("--out", type=PATH, metavar="FILE", help="Also write the figures as JSON."),
+    click.option("--plot", type=PATH, metavar="FILE.png", help="Draw precision-recall curves, or a confusion matrix."),
     click.option("--coco", is_flag=True, help="Also give COCO's AP50:95."),
     scoring_options,
     ignored("-dont_show", "-letter_box"),  # as in Darknet, the cfg decides
@@ -156,8 +166,15 @@ classify_options = stack(
 def detect_options(thresh: float) -> Callable[[Command], Command]:
     return stack(
         click.option("--thresh", "-thresh", type=FRACTION, default=thresh, show_default=True, help="The lowest score."),
-        click.option("--out", "-out", type=PATH, metavar="FILE", help="Also write Darknet's JSON."),
+        click.option(
+            "--out", "-out", "-json_file_output", type=PATH, metavar="FILE", help="Also write Darknet's JSON."
+        ),
         click.option("--pictures", type=PATH, metavar="PATH", help="[default: predictions.jpg, or predictions/]"),
+        click.option("--video", "-out_filename", type=PATH, metavar="FILE", help="[default: predictions.mp4]"),
+        click.option("--camera", "-c", type=click.IntRange(0, 255), metavar="N", help="Read this camera until Ctrl-C."),
+        click.option(
+            "--time-limit", "-time_limit_sec", type=POSITIVE, metavar="S", help="Stop a video after S seconds."
+        ),
         click.option("--no-pictures", is_flag=True, help="Draw nothing."),
         click.option("--ext-output", "-ext_output", is_flag=True, help="Print each box in pixels."),
         click.option("--save-labels", "-save_labels", is_flag=True, help="Write a YOLO label file for each image."),

@@ -8,7 +8,7 @@ import numpy as np
 from tqdm import tqdm
 
 from darknet_py import storage
-from darknet_py.cli.inputs import write_json
+from darknet_py.cli.inputs import JsonList
 from darknet_py.cli.options import Setup
 from darknet_py.datasets.source import open_source, read_listing
 from darknet_py.errors import DarknetError, remark
@@ -57,7 +57,9 @@ def write_results(setup: Setup, data: Path, cfg: Path, weights: Path, out: str |
                 corners = " ".join(f"{value:f}" for edge in (low, high) for value in (edge[row] + 1).clip(1, size))
                 lines[k].append(f"{name} {score:f} {corners}\n")
     if as_coco:
-        write_json(folder / f"{out or 'coco_results'}.json", entries)
+        with JsonList(folder / f"{out or 'coco_results'}.json") as written:
+            for entry in entries:
+                written.append(entry)
     files: dict[Path, list[str]] = {}
     for k in () if as_coco else range(classes):
         name = re.sub(r"[/\\]", "_", network.name_of(k))

@@ -12,14 +12,15 @@ from darknet_py.cli.options import Setup
 from darknet_py.datasets.loader import Loader
 from darknet_py.errors import remark
 from darknet_py.formats.images import write_image
+from darknet_py.training.checkpoints import base_name
 from darknet_py.training.metrics import MapOptions
 from darknet_py.training.preflight import Job, prepare
-from darknet_py.training.run import Progress, Run, RunOptions
+from darknet_py.training.run import Observer, Progress, Run, RunOptions
 
 PREVIEW_FOLDER = Path("augmented")
 
 
-class _Report:
+class _Report(Observer):
     def __init__(self, job: Job, first: int) -> None:
         engine = job.network.engine
         self._batch, self._last = engine.settings.batch, engine.settings.schedule.max_batches
@@ -71,10 +72,13 @@ class _Report:
 
 def train(
     setup: Setup, cfg: Path, weights: Path | None, data: Path | None, backup: Path | None,
-    max_batches: int | None, batch: int | None, seed: int | None, clear: bool, validate: bool, epochs: int,
-    show_images: bool, thresh: float, iou_thresh: float, points: int,
+    max_batches: int | None, batch: int | None, seed: int | None, clear: bool, validate: bool | None, epochs: int,
+    patience: int | None, show_images: bool, thresh: float, iou_thresh: float, points: int,
 ) -> None:  # fmt: skip
     faults: list[str] = []
+    charts = (Path("chart.png"), Path(f"chart_{base_name(cfg)}.png")) if setup.as_darknet else ()
+    if setup.as_darknet and not patience:  # as in Darknet, it validates only when asked
+        validate = bool(validate)
     engine = setup.engine(cfg, faults, max_batches=max_batches, batch=batch)
     job, s = prepare(engine, data, weights, backup, clear, validate, faults), engine.settings
     if job.source.is_sample:
@@ -85,7 +89,7 @@ def train(
     if show_images:
         _preview(job, seed or 0)
         return
-    run = Run(job, RunOptions(seed, validate, epochs, MapOptions(thresh, iou_thresh, points)))
+    run = Run(job, RunOptions(seed, epochs, MapOptions(thresh, iou_thresh, points), patience, charts))
     remark(f"Training on {len(job.examples['train'])} images, on {engine.backend.name}, with seed {run.state.seed}.")
     click.echo(f"Learning Rate: {s.schedule.learning_rate:g}, Momentum: {s.momentum:g}, Decay: {s.decay:g}")
     report = _Report(job, run.learner.iteration)

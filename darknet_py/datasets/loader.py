@@ -7,7 +7,6 @@ from contextlib import closing
 from random import Random
 from typing import Any
 
-import cv2
 import numpy as np
 
 from darknet_py.datasets.augment_classifier import classifier_example
@@ -17,6 +16,7 @@ from darknet_py.datasets.examples import Examples
 from darknet_py.engine.core import Engine
 from darknet_py.jit.pool import thread_count
 from darknet_py.prefetch import prefetched
+from darknet_py.resizing import stretch, stretch_floats
 
 RESIZE_PERIOD, LARGEST_AT_END = 10, 100  # iterations
 
@@ -92,10 +92,11 @@ class Loader:
             return classifier_example(self._examples, index, s.augmentation, chance, width, height, layout.classes)
 
         *pair, flow = self._examples.load(index)
-        stretched = [cv2.resize(image, (width, height)).reshape(height, width, -1) for image in pair]
-        both = np.concatenate(np.split(recoloured(np.concatenate(stretched), s.augmentation, chance), 2), -1)
         gains = [width / flow.shape[1], height / flow.shape[0]]
-        flow = cv2.resize(flow, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+        if gains != [1, 1]:  # with the resize of inference, since a flow depends on fine detail
+            pair = [(stretch(image, width, height) * 255 + 0.5).astype(np.uint8) for image in pair]
+            flow = stretch_floats(flow, width, height)
+        both = np.concatenate(np.split(recoloured(np.concatenate(pair), s.augmentation, chance), 2), -1)
         if s.augmentation.flip and chance.random() < 0.5:
             both, flow, gains[0] = both[:, ::-1], flow[:, ::-1], -gains[0]
         return both, flow * np.array(gains, np.float32)

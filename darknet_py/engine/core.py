@@ -16,7 +16,7 @@ from darknet_py.layers.settings import read_settings
 from darknet_py.layers.site import Mode
 from darknet_py.plan.backend import Backend, Memory
 from darknet_py.plan.executable import Executable
-from darknet_py.plan.fusion import fuse, prune
+from darknet_py.plan.fusion import elide_copies, fuse, prune
 
 PLANS_KEPT = 3
 PASS_WORDS = 1 << 23  # inference takes as many images at a time as keep its largest tensor under this
@@ -122,6 +122,7 @@ class Engine:
             blueprint = self.blueprint(mode)
             outputs = [blueprint.layers[index].y for index in layers]
             ops = fuse(prune([blueprint.graph.ops], outputs)[0], outputs, training=False)
+            ops = elide_copies(ops, [blueprint.input, *outputs])
             executable = Executable(self.backend, [ops], [blueprint.input, *outputs, *blueprint.graph.constants])
             self.require_memory(self.layout.words + executable.words)
             self.start(executable, blueprint, {})

@@ -58,6 +58,11 @@ class Section:
         elif (first := self.options.setdefault(key, Option(unquote(value), place))).value != unquote(value):
             remark(f"{place}: {key}={value} is ignored: as in Darknet, the first one counts ({first.place}).")
 
+    def change(self, **values: object) -> None:
+        """None removes a key."""
+        self.options |= {key: Option(str(value), self.place) for key, value in values.items()}
+        self.options = {key: option for key, option in self.options.items() if values.get(key, "") is not None}
+
     def text(self, key: str, default: str = "") -> str:
         self._asked.add(key)
         return self.options[key].value if key in self.options else default
@@ -121,6 +126,13 @@ class Cfg(NamedTuple):
     path: Path
     net: Section
     layers: list[Section]
+
+
+def cfg_text(cfg: Cfg) -> str:
+    def lines(section: Section) -> str:
+        return f"[{section.name}]\n" + "".join(f"{key}={option.value}\n" for key, option in section.options.items())
+
+    return "\n".join(map(lines, (cfg.net, *cfg.layers)))
 
 
 def read_cfg(path: Path, overrides: Mapping[str, object] | None = None) -> Cfg:

@@ -39,13 +39,14 @@ def fuse(ops: Sequence[p.Primitive], kept: Sequence[Tensor], training: bool) -> 
                     op = both
                     break
             free = isinstance(op, p.Activate | p.Convolve) and readers[op.y.buffer] == 1
-            merged[op.outputs()[0] if free else index] = op if training else copy.copy(op)
+            merged[op.outputs()[0] if free else index] = op
         ops = list(merged.values())
-    return list(ops) if training else _elide_copies(list(ops), {tensor.buffer for tensor in kept})
+    return list(ops)
 
 
-def _elide_copies(ops: list[p.Primitive], kept: set[Buffer]) -> list[p.Primitive]:
-    """A convolution reads its channels of a route where they lie, and writes its own straight into the route."""
+def elide_copies(original: Sequence[p.Primitive], kept: Iterable[Tensor]) -> list[p.Primitive]:
+    """For inference: a convolution reads its channels of a route where they lie, and writes its own straight in."""
+    ops, pinned = [copy.copy(op) for op in original], {tensor.buffer for tensor in kept}
     users: defaultdict[Buffer, list[p.Primitive]] = defaultdict(list)
     for op in ops:
         for buffer in {tensor.buffer for tensor in (*op.inputs(), *op.outputs())}:
@@ -55,7 +56,7 @@ def _elide_copies(ops: list[p.Primitive], kept: set[Buffer]) -> list[p.Primitive
         """Makes `place` the home of a whole tensor, if all its users can follow it there."""
         others = [op for op in users[tensor.buffer] if op is not dropped]
         if (
-            tensor.buffer in kept
+            tensor.buffer in pinned
             or not (tensor.whole and tensor.dense)
             or not all(_follows(op, tensor) for op in others)
         ):
@@ -70,7 +71,7 @@ def _elide_copies(ops: list[p.Primitive], kept: set[Buffer]) -> list[p.Primitive
     def elided(op: p.Primitive) -> bool:
         if not (isinstance(op, p.Contract) and op.a and (op.b, op.addend, op.scale) == (None, None, 1)):
             return False
-        if op.a.shape != op.y.shape or not (_is_channels(op.a) and _is_channels(op.y)) or op.a.buffer.fixed:
+        if op.a.shape != op.y.shape or not (is_channels(op.a) and is_channels(op.y)) or op.a.buffer.fixed:
             return False
         written = sum(t.size for other in users[op.y.buffer] for t in other.outputs() if t.buffer is op.y.buffer)
         return written == op.y.buffer.size and (move(op.y, op.a, op) or move(op.a, op.y, op))  # each value just once
@@ -78,7 +79,7 @@ def _elide_copies(ops: list[p.Primitive], kept: set[Buffer]) -> list[p.Primitive
     return [op for op in ops if not elided(op)]
 
 
-def _is_channels(view: Tensor) -> bool:
+def is_channels(view: Tensor) -> bool:
     """Whether it is every pixel of an NHWC buffer, with some or all of the channels."""
     if len(view.shape) != 4 or view.size // view.channels * view.strides[2] != view.buffer.size:
         return False
@@ -88,7 +89,7 @@ def _is_channels(view: Tensor) -> bool:
 def _follows(op: p.Primitive, tensor: Tensor) -> bool:
     """Whether the op still works when the pixels of `tensor` are further apart."""
     names = {name for name, view in vars(op).items() if isinstance(view, Tensor) and view.buffer is tensor.buffer}
-    if not all(_is_channels(view := getattr(op, name)) and view.shape[:3] == tensor.shape[:3] for name in names):
+    if not all(is_channels(view := getattr(op, name)) and view.shape[:3] == tensor.shape[:3] for name in names):
         return False
     free = {"x", "a", "b"} | ({"y"} if getattr(op, "addend", None) is None else set())
     return isinstance(op, p.Convolve | p.Contract) and names <= free

@@ -48,6 +48,7 @@ class RunState:
     average_loss: float | None = None
     best_score: float | None = None
     validated_at: int = 0
+    stale_validations: int = 0  # since the best
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the updater's, each in .weights order
 
 
@@ -79,13 +80,13 @@ class Checkpoints:
     """The files of one cfg in one folder, which one run at a time may hold."""
 
     def __init__(self, folder: Path, cfg: Path) -> None:
-        self.folder, self._base = folder, base_name(cfg)
-        self._lock = FileLock(folder / f".{self._base}.lock", timeout=0)
+        self.folder, self.base = folder, base_name(cfg)
+        self._lock = FileLock(folder / f".{self.base}.lock", timeout=0)
         self._ours: set[Path] = set()
         self._attic: Path | None = None
 
     def path(self, tag: str | int) -> Path:
-        return self.folder / f"{self._base}_{tag}.weights"
+        return self.folder / f"{self.base}_{tag}.weights"
 
     def obstacle(self) -> str | None:
         """Why nothing could be saved here, if that is so."""
@@ -105,8 +106,8 @@ class Checkpoints:
             raise DarknetError(
                 f"Another run is saving to {self.path('*')}. Stop it, or choose another --backup."
             ) from None
-        for leftover in self.folder.glob(f".{glob.escape(self._base)}_*.partial"):
-            if "_" not in leftover.name[len(self._base) + 2 :]:  # not of a cfg whose name merely starts alike
+        for leftover in self.folder.glob(f".{glob.escape(self.base)}_*.partial"):
+            if "_" not in leftover.name[len(self.base) + 2 :]:  # not of a cfg whose name merely starts alike
                 leftover.unlink()
         return self
 
@@ -124,7 +125,7 @@ class Checkpoints:
 
     def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState, names: list[str]) -> Path:
         path, content = self.path(tag), b"".join(chunks)
-        self._make_room(path, *_states_of(path), *filter(None, [names_beside(path)]))
+        self.make_room(path, *_states_of(path), *filter(None, [names_beside(path)]))
         if names:
             storage.write_atomically(
                 path.with_suffix(".names"), [f"{name}\n".encode(errors="replace") for name in names]
@@ -140,7 +141,7 @@ class Checkpoints:
             stale.unlink()
         return path
 
-    def _make_room(self, path: Path, *companions: Path) -> None:
+    def make_room(self, path: Path, *companions: Path) -> None:
         """Moves another run's file into a folder of its own, rather than overwrite it."""
         if path not in self._ours and path.exists():
             if self._attic is None:

@@ -7,7 +7,9 @@ import numpy as np
 
 from darknet_py.datasets.examples import Examples
 from darknet_py.detection.overlap import iou
+from darknet_py.formulas.losses import LOSSES
 from darknet_py.network import Image, Network
+from darknet_py.resizing import letterbox_size
 
 MAP_THRESH, MAP_NMS = 0.005, 0.45
 COCO_OVERLAPS, COCO_DETECTIONS = np.linspace(0.5, 0.95, 10), 100
@@ -18,11 +20,19 @@ def _images(examples: Examples) -> Iterator[Image]:
     return (path if examples.on_disk else examples.load(index) for index, path in enumerate(examples.paths))
 
 
-def class_ranks(network: Network, examples: Examples) -> Iterator[int]:
-    """For each image, how many classes come before its own."""
+class Verdict(NamedTuple):
+    predicted: int
+    rank: int  # how many classes come before the true one
+    cost: float
+
+
+def verdicts(network: Network, examples: Examples) -> Iterator[Verdict]:
+    last = network.engine.layout.layers[-1]
+    rule = LOSSES[last.section.text("type", "sse") if last.kind == "cost" else "cross_entropy"]
     for row, label in zip(network.probabilities(_images(examples), letter_box=False), examples.truth, strict=True):
-        named = row[: len(network.names) or None]
-        yield int((named > named[label]).sum() + (named[:label] == named[label]).sum())
+        named, cost = row[: len(network.names) or None], rule.cost(row, np.eye(1, len(row), label)[0]).sum()
+        rank = (named > named[label]).sum() + (named[:label] == named[label]).sum()
+        yield Verdict(int(named.argmax()), int(rank), float(cost))
 
 
 def end_point_errors(network: Network, examples: Examples) -> Iterator[tuple[float, float, int]]:
@@ -54,6 +64,8 @@ class MapReport(NamedTuple):
     false_positives: np.ndarray
     summed_iou: float
     coco_ap: np.ndarray | None  # [class][IoU threshold]
+    hits: list[np.ndarray]  # whether each detection, best first, is a true positive
+    best_f1: tuple[float, float]  # over all classes, and the threshold that gives it
 
     @property
     def mean_ap(self) -> float:
@@ -126,17 +138,55 @@ def score_detections(
     right, wrong = hits & (scores > options.thresh), ~hits & (scores > options.thresh)
     true, false = (np.bincount(labels[which], minlength=classes) for which in (right, wrong))
     by_overlap = np.array(coco_ap) if options.coco else None
-    return MapReport(len(scores), counts, ap, true, false, float(best[right].sum()), by_overlap)
+    curves, best_f1 = [hits[ranked] for ranked, _ in by_class], _best_f1(scores, hits, counts.sum())
+    return MapReport(len(scores), counts, ap, true, false, float(best[right].sum()), by_overlap, curves, best_f1)
 
 
-def validation_score(network: Network, examples: Examples, options: MapOptions) -> tuple[float, str]:
-    """A figure for which higher is better, and a line that reports it."""
-    layout = network.engine.layout
-    if layout.task == "detect":
-        score = score_detections(candidates_for_map(network, examples), examples.truth, layout.classes, options).mean_ap
-        return score, f" mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {score:f} "
-    if layout.task == "classify":
-        score = float(np.mean(np.array(list(class_ranks(network, examples))) == 0))
-        return score, f" accuracy top 1 = {score:f} "
-    error, _, pixels = np.sum(list(end_point_errors(network, examples)), 0)
-    return -error / max(pixels, 1), f" end-point error = {error / max(pixels, 1):f} "
+def _best_f1(scores: np.ndarray, hits: np.ndarray, truths: int) -> tuple[float, float]:
+    """Among thresholds in thousandths, which can be typed."""
+    thresholds = np.arange(round(1000 * MAP_THRESH), 1000) / 1000
+    found, right = (len(s) - np.searchsorted(np.sort(s), thresholds, "right") for s in (scores, scores[hits]))
+    f1 = 2 * right / np.maximum(found + truths, 1)
+    best = np.flatnonzero(f1 == f1.max())
+    return float(f1.max()), float(thresholds[best[len(best) // 2]])
+
+
+def _detector_figures(network: Network, examples: Examples, options: MapOptions) -> dict[str, float]:
+    engine, costs = network.engine, list[float]()
+    heads, size = (
+        [layer.head for layer in engine.layout.heads if layer.head],
+        (engine.settings.width, engine.settings.height),
+    )
+
+    def add_cost(pixels: np.ndarray, raws: Sequence[np.ndarray]) -> None:
+        truth = examples.truth[len(costs)].copy()
+        if engine.settings.letter_box:
+            share = np.divide(letterbox_size(pixels.shape[1], pixels.shape[0], *size), size)
+            truth[:, 1:] = truth[:, 1:] * np.tile(share, 2) + [*(1 - share) / 2, 0, 0]
+        truth = truth[(truth[:, 3:] > 0).all(1)]
+        costs.append(
+            float(
+                np.mean(
+                    [head.loss(raw[None], [truth], engine.seen).cost for head, raw in zip(heads, raws, strict=True)]
+                )
+            )
+        )
+
+    candidates = (rows for _, rows in network.boxes(_images(examples), MAP_THRESH, MAP_NMS, on_raw=add_cost))
+    score = score_detections(candidates, examples.truth, engine.layout.classes, options).mean_ap
+    return {"validation_loss": float(np.mean(costs)), "map": score}
+
+
+def validate(network: Network, examples: Examples, options: MapOptions) -> tuple[float, str, dict[str, float]]:
+    """A score for which higher is better, a line that reports it, and the figures for the log."""
+    if network.engine.layout.task == "detect":
+        figures = _detector_figures(network, examples, options)
+        return figures["map"], f" mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {figures['map']:f} ", figures
+    if network.engine.layout.task == "classify":
+        score, loss = np.mean(
+            [(verdict.rank == 0, verdict.cost) for verdict in verdicts(network, examples)], 0
+        ).tolist()
+        return score, f" accuracy top 1 = {score:f} ", {"validation_loss": loss, "top1": score}
+    errors, _, pixels = np.sum(list(end_point_errors(network, examples)), 0).tolist()
+    error = errors / max(pixels, 1)
+    return -error, f" end-point error = {error:f} ", {"end_point_error": error}

@@ -32,6 +32,7 @@ class Job:
     examples: dict[str, Examples]
     checkpoints: Checkpoints
     weights: Path | None
+    validates: bool
     resumes: bool  # the weights' count of images seen carries on
 
 
@@ -127,10 +128,10 @@ def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
 
 
 def prepare(
-    engine: Engine, data: Path | None, weights: Path | None, backup: Path | None, clear: bool, validate: bool,
+    engine: Engine, data: Path | None, weights: Path | None, backup: Path | None, clear: bool, validate: bool | None,
     faults: list[str],
 ) -> Job:  # fmt: skip
-    """`faults` are those found so far, in the cfg."""
+    """`faults` are those found so far, in the cfg. `validate` is by default whether there is a validation list."""
     s, resumes = engine.settings, False
     check_network(engine, faults, faults)
     if not s.schedule.max_batches and (engine.layout.heads or s.schedule.policy == "poly"):
@@ -143,6 +144,7 @@ def prepare(
         source = open_source(data, engine.layout.task, names_beside(weights) if resumes else None)
         checkpoints = Checkpoints(backup_folder(source, backup), engine.cfg.path)
         faults += filter(None, [checkpoints.obstacle()])
+        validate = source.has("valid") if validate is None else validate
         splits = dict.fromkeys(["train", "valid"] if source.has("valid") else ["train"])
         examples = open_examples(engine, source, splits, True, faults, optional=() if validate else ("valid",))
         source.integer("saveweights", 1), source.integer("savelast", 1)
@@ -150,4 +152,4 @@ def prepare(
     if validate and "valid" not in examples:
         remark("There is no validation list, so the training images are scored instead.")
         examples["valid"] = examples["train"]
-    return Job(Network(engine, source.names), source, examples, checkpoints, weights, resumes)
+    return Job(Network(engine, source.names), source, examples, checkpoints, weights, bool(validate), resumes)

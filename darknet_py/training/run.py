@@ -3,13 +3,11 @@
 import contextlib
 import math
 import os
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,21 +15,23 @@ from darknet_py.datasets.loader import Loader
 from darknet_py.engine.learner import Learner, StepResult
 from darknet_py.engine.updater import ema_span
 from darknet_py.errors import DarknetError, remark
+from darknet_py.signals import deferred_signals
 from darknet_py.training.checkpoints import RunState, read_state
-from darknet_py.training.metrics import MapOptions, validation_score
+from darknet_py.training.history import History
+from darknet_py.training.metrics import MapOptions, validate
 from darknet_py.training.preflight import Job
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-PATIENCE = 10  # non-finite iterations in a row that end a run
+MOST_UNHEALTHY = 10  # non-finite iterations in a row that end a run
 ABSURD = 1e4  # a working network has no weight this large, unless it started near it
 
 
 @dataclass
 class RunOptions:
     seed: int | None = None
-    validate: bool = False
     validation_epochs: int = 4
     scoring: MapOptions = MapOptions()  # noqa: RUF009  (immutable)
+    patience: int | None = None  # validations without a better score that end the run
+    charts: tuple[Path, ...] = ()  # more places to draw the chart
 
 
 class Progress(NamedTuple):
@@ -41,39 +41,29 @@ class Progress(NamedTuple):
     rate: float
     seconds: float  # for this iteration, without the wait for its data
     waited: float
-    reports: list[str]
+    reports: list[str]  # from the detection heads
+    validation: dict[str, float]  # the latest: validation_loss, and top1, map or end_point_error
 
 
-class Observer(Protocol):
-    def iteration(self, progress: Progress) -> None: ...
+class Observer:
+    """Hears what a run does. This one does nothing about it."""
 
-    def validated(self, line: str) -> None: ...
+    def iteration(self, progress: Progress) -> bool | None:
+        """False stops the run."""
+        return None
 
-    def saved(self, path: Path) -> None: ...
+    def validated(self, line: str) -> None:
+        pass
 
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects the first Ctrl-C, SIGTERM or hang-up, so that the run can save. A second one acts at once."""
-    caught: list[int] = []
-
-    def catch(number: int, _: object) -> None:
-        caught.append(number)
-        signal.signal(number, handlers[number])
-
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # not under nohup
-    handlers: dict[int, signal._HANDLER] = {number: signal.signal(number, catch) for number in heeded}
-    try:
-        yield caught
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    def saved(self, path: Path) -> None:
+        pass
 
 
 class Run:
     def __init__(self, job: Job, options: RunOptions) -> None:
         self.job, self.options, self.engine = job, options, job.network.engine
+        if options.patience and not job.validates:
+            raise DarknetError("Patience needs validation. Give the data a validation list.")
         engine, seed = self.engine, int.from_bytes(os.urandom(3)) if options.seed is None else options.seed
         covered, layers = engine.load(job.weights, needed=0, seed=seed), len(engine.layout.layers)
         if job.weights and covered < layers:
@@ -83,7 +73,7 @@ class Run:
         self.state = saved or RunState(os.urandom(8).hex(), seed)
         saved_seed, self.state.seed = self.state.seed, self.state.seed if options.seed is None else seed
         self.learner = Learner(engine, self.state.seed)
-        self._first_iteration = self.learner.iteration
+        self._first_iteration, self._out_of_patience, self._figures = self.learner.iteration, False, dict[str, float]()
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
@@ -117,42 +107,51 @@ class Run:
         """Runs to max_batches, or until a signal, whose number it returns."""
         job, learner, last = self.job, self.learner, self.engine.settings.schedule.max_batches
         batches = Loader(self.engine, job.examples["train"], self.state.seed).batches(learner.iteration)
-        with job.checkpoints, contextlib.closing(batches), _deferred_signals() as signals:
+        with job.checkpoints, contextlib.closing(batches), deferred_signals() as signals:
             job.checkpoints.adopt(self.state)
-            while not (signals or 0 < last <= learner.iteration):
-                self._iterate(batches, observer)
-            self._save("final" if learner.iteration == last > 0 else "last", observer)
+            history, going = History(job.checkpoints, self.state, learner.iteration, last, self.options.charts), True
+            try:
+                while going and not (signals or self._finished()):
+                    going = self._iterate(batches, observer, history)
+                self._save("final" if self._finished() else "last", observer)
+            finally:
+                with contextlib.suppress(OSError):  # which may be what stopped the run
+                    history.draw()
         return signals[0] if signals else None
 
-    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer) -> None:
+    def _finished(self) -> bool:
+        return self._out_of_patience or 0 < self.engine.settings.schedule.max_batches <= self.learner.iteration
+
+    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer, history: History) -> bool:
+        """Returns whether the observer wants more."""
         began, state = time.perf_counter(), self.state
         with self._saving_on_fault(observer):
             batch = next(batches)
         loaded = time.perf_counter()
-        result = self.learner.step(*batch)
+        result, n = self.learner.step(*batch), self.learner.iteration
+        seconds, average = time.perf_counter() - loaded, state.average_loss
         if math.isfinite(result.loss):
-            state.average_loss = (
-                result.loss if state.average_loss is None else 0.9 * state.average_loss + 0.1 * result.loss
-            )
-        average, times = (
-            math.nan if state.average_loss is None else state.average_loss,
-            (time.perf_counter() - loaded, loaded - began),
+            average = state.average_loss = result.loss if average is None else 0.9 * average + 0.1 * result.loss
+        average = math.nan if average is None else average
+        progress = Progress(
+            n, result.loss, average, result.rate, seconds, loaded - began, result.reports, self._figures
         )
+        history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
         with self._saving_on_fault(observer):
-            observer.iteration(
-                Progress(self.learner.iteration, result.loss, average, result.rate, *times, result.reports)
-            )
+            going = observer.iteration(progress) is not False
         if result.healthy:
-            self._keep(observer)
+            self._validate_if_due(observer, history)
+            self._save_if_due(observer)
         else:
             self._complain(result)
+        return going
 
     @contextlib.contextmanager
     def _saving_on_fault(self, observer: Observer) -> Iterator[None]:
-        """An image that has gone, or a reader of stdout that has, is no reason to lose the work so far."""
+        """A lost image, a closed stdout or a failing callback is no reason to lose the work so far."""
         try:
             yield
-        except (DarknetError, OSError):
+        except Exception:
             if self.learner.iteration > self._first_iteration:
                 self._save("last", observer)
             raise
@@ -162,28 +161,36 @@ class Run:
         remark(
             f"Iteration {self.learner.iteration}: the loss is {result.loss:g}; {repairs}. {result.diagnosis}".strip()
         )
-        if self.learner.unhealthy >= PATIENCE:
-            raise self._diverged(f"values have been non-finite for {PATIENCE} iterations")
+        if self.learner.unhealthy >= MOST_UNHEALTHY:
+            raise self._diverged(f"values have been non-finite for {MOST_UNHEALTHY} iterations")
 
     def _diverged(self, sign: str) -> DarknetError:
         remedy = "Nothing more is saved. Lower learning_rate in [net], or add burn_in."
         return DarknetError(f"Training diverged by iteration {self.learner.iteration}: {sign}. {remedy}")
 
-    def _keep(self, observer: Observer) -> None:
-        """Validates and saves, when either is due."""
-        s, state, n, source = self.engine.settings, self.state, self.learner.iteration, self.job.source
+    def _validate_if_due(self, observer: Observer, history: History) -> None:
+        s, state, n = self.engine.settings, self.state, self.learner.iteration
         interval = max(100, self.options.validation_epochs * len(self.job.examples["train"]) // s.batch)
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
-        if self.options.validate and due:
-            self._sound_values()
-            with self._saving_on_fault(observer):
-                score, line = validation_score(self.job.network, self.job.examples["valid"], self.options.scoring)
-                self.engine.forget_plans()
-                observer.validated(line)
-            state.validated_at = n
-            if state.best_score is None or score >= state.best_score:
-                state.best_score = score
-                self._save("best", observer)
+        if not (self.job.validates and due):
+            return
+        self._sound_values()
+        with self._saving_on_fault(observer):
+            score, line, self._figures = validate(self.job.network, self.job.examples["valid"], self.options.scoring)
+            self.engine.forget_plans()
+            observer.validated(line)
+        history.add(n, **self._figures)
+        best, state.validated_at = -math.inf if state.best_score is None else state.best_score, n
+        state.stale_validations = 0 if score > best else state.stale_validations + 1
+        if score >= best:
+            state.best_score = score
+            self._save("best", observer)
+        if self.options.patience and state.stale_validations >= self.options.patience:
+            self._out_of_patience, kept = True, self.job.checkpoints.path("best")
+            remark(f"Stopping: {state.stale_validations} validations brought no better score. The best is {kept}.")
+
+    def _save_if_due(self, observer: Observer) -> None:
+        s, n, source = self.engine.settings, self.learner.iteration, self.job.source
         sparse = self.engine.layout.task == "detect" and s.schedule.max_batches >= 10000
         if n % source.integer("saveweights", 10000 if sparse else 1000) == 0 and not source.is_sample:
             self._save(n, observer)

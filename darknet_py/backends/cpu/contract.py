@@ -80,9 +80,11 @@ def lower(op: Contract) -> Iterator[Launch]:
     outputs = ceil_div(TASK_WORK, math.prod(axis.length for axis in summed))
     task_columns = round_up(even_share(columns.length, outputs), LANES)
     task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
+    ahead = rows.a * ceil_div(1024, columns.length) or 1024
     arguments = Contraction(
         Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), float(op.scale),
-        tuple(outer), rows, columns, tuple(summed), LANES if adjacent else 1, task_rows, task_columns, rows.a * ceil_div(1024, columns.length) or 1024,  # type: ignore[arg-type]
+        tuple(outer), rows, columns, tuple(summed),  # type: ignore[arg-type]
+        LANES if adjacent else 1, task_rows, task_columns, ahead,
     )  # fmt: skip
     tasks = ceil_div(rows.length, task_rows) * ceil_div(columns.length, task_columns)
     yield launch(contract.over(tasks * math.prod(axis.length for axis in outer), arguments))

@@ -1,0 +1,1 @@
+"""Writing a network as ONNX. It needs the `onnx` extra."""

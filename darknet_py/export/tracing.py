@@ -1,0 +1,72 @@
+"""An ONNX graph under construction, and values on which NumPy's operators and our formulas add nodes to it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from onnx import helper, numpy_helper
+
+_UFUNCS = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "negative": "Neg",
+    "absolute": "Abs",
+    "exp": "Exp",
+    "log": "Log",
+    "sqrt": "Sqrt",
+    "floor": "Floor",
+    "equal": "Equal",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+}
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def node(self, kind: str, *inputs: Any, name: str = "", outputs: int = 1, **attributes: Any) -> "Value":
+        """An input is a Value, None, a float, an array, or a list of ints."""
+        names = [self._name(value) for value in inputs]
+        results = [name or f"{kind}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(helper.make_node(kind, names, results, **attributes))
+        return Value(self, results[0])
+
+    def _name(self, value: Any) -> str:
+        if value is None or isinstance(value, Value):
+            return value.name if value else ""
+        array = np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
+        array = array if np.ndim(value) and array.dtype.kind in "ib" else array.astype(np.float32)
+        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+
+class Value(NDArrayOperatorsMixin):
+    def __init__(self, tracer: Tracer, name: str) -> None:
+        self.tracer, self.name = tracer, name
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "Value":
+        return self.tracer.node(_UFUNCS[ufunc.__name__], *inputs)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> "Value":
+        return self.tracer.node({np.where: "Where", np.clip: "Clip"}[function], *arguments)
+
+    def then(self, kind: str, *inputs: Any, **attributes: Any) -> "Value":
+        return self.tracer.node(kind, self, *inputs, **attributes)
+
+    def reshape(self, *shape: int) -> "Value":
+        """The first axis takes up the batch."""
+        return self.then("Reshape", [-1, *shape])
+
+    def part(self, axis: int, start: int, end: int, step: int = 1) -> "Value":
+        return self.then("Slice", [start], [end], [axis], [step])
+
+
+def join(values: Sequence[Value], axis: int) -> Value:
+    return values[0].tracer.node("Concat", *values, axis=axis) if len(values) > 1 else values[0]
