@@ -74,6 +74,19 @@ API cuMemcpyDtoH_v2(void* host, char* device, size_t bytes) {
     return allocated(device, bytes) ? (memcpy(host, device, bytes), SUCCESS) : INVALID_VALUE;
 }
 
+// Everything runs at once, so streams and events have nothing to do.
+API cuStreamCreate(void** stream, unsigned) { NEEDS_CONTEXT; return *stream = &allocations, SUCCESS; }
+API cuStreamSynchronize(void*) { NEEDS_CONTEXT; return SUCCESS; }
+API cuStreamDestroy_v2(void*) { return SUCCESS; }
+API cuEventCreate(void** event, unsigned) { NEEDS_CONTEXT; return *event = &allocations, SUCCESS; }
+API cuEventRecord(void*, void*) { NEEDS_CONTEXT; return SUCCESS; }
+API cuEventSynchronize(void*) { NEEDS_CONTEXT; return SUCCESS; }
+API cuEventDestroy_v2(void*) { return SUCCESS; }
+API cuMemHostAlloc(void** host, size_t bytes, unsigned) { NEEDS_CONTEXT; return *host = malloc(bytes), SUCCESS; }
+API cuMemFreeHost(void* host) { return free(host), SUCCESS; }
+API cuMemcpyHtoDAsync_v2(char* device, const void* host, size_t bytes, void*) { return cuMemcpyHtoD_v2(device, host, bytes); }
+API cuMemcpyDtoHAsync_v2(void* host, char* device, size_t bytes, void*) { return cuMemcpyDtoH_v2(host, device, bytes); }
+
 // PyCUDA passes the arguments in `extra`: a marker, their buffer, a marker, and a pointer to its size.
 API cuLaunchKernel(int (*kernel)(unsigned, unsigned, unsigned, unsigned, const void*, size_t), unsigned x, unsigned y,
                    unsigned z, unsigned threads, unsigned, unsigned, unsigned, void*, void**, void** extra) {

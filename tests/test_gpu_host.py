@@ -1,14 +1,17 @@
 """Everything around the kernels: nvcc, the list of architectures, the self-check, and real PyCUDA without a GPU."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from emulation import HERE, KERNELS, EmulatedDevice, build_library
 from helpers import run_cli
+from projects import make_project
 
 from darknet_py import DarknetError
 from darknet_py.backends.cuda.architectures import native_targets, parse_targets, usable_targets
@@ -132,3 +135,14 @@ with ThreadPoolExecutor(3) as pool:
     print(max(abs(y[11] - cpu.forward(x)[11]).max() for x, y in zip(inputs, pool.map(gpu.forward, inputs))))
 """
     assert float(stand_in("-c", script).stdout) < 1e-5
+
+
+@needs_nvcc
+def test_two_ranks_through_pinned_buffers_on_a_stand_in_driver(stand_in, tmp_path):
+    train = ["-m", "darknet_py", "classifier", "train", "net.data", "net.cfg", "--seed", "1"]
+    with contextlib.chdir(tmp_path):
+        make_project("classifier")
+    assert "on cuda:0 (stand-in) with 2 ranks" in stand_in(*train, "-gpus", "0,0").stderr
+    stand_in(*train, "--backup", "alone")
+    two, one = (np.fromfile(tmp_path / name / "net_final.weights", "<f4", offset=20) for name in ("backup", "alone"))
+    np.testing.assert_allclose(two, one, atol=1e-5)

@@ -210,6 +210,13 @@ FAULTY = {
     "recurrent": (lambda: edit("net.cfg", "[dropout]", "[lstm]"), r"\[lstm\] is not implemented"),
     "unimplemented key": (lambda: edit("net.cfg", "pad=1", "pad=1\ncbn=1"), "cbn=1: this option is not implemented"),
     "huge": (lambda: edit("net.cfg", "filters=12", "filters=2000000000"), "the limit is 8 GB"),
+    "huge constant": (
+        lambda: (
+            edit("net.cfg", "[conv", "[local_avgpool]\nsize=3\n[conv"),
+            edit("net.cfg", "channels=3", "channels=1e9"),
+        ),
+        "the limit is 8 GB",
+    ),
     "backup": (lambda: spoil("backup", "a file"), "backup: cannot save"),
     "html": (lambda: spoil("start.weights", "<!DOCTYPE html><html>Sign in</html>"), "start.weights: text"),
     "cut weights": (

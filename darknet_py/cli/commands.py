@@ -170,4 +170,18 @@ def export(setup: o.Setup, **arguments: Any) -> None:
     deploying.export(setup, **arguments)
 
 
-ALL = [new, train, test, export, classify, detect, flow, check, verify_dilated]
+@click.command()
+@click.argument("folder", type=o.PATH, metavar="DIR")
+@click.option("--boxes", is_flag=True, help="Scenes with YOLO labels, instead of class folders.")
+def sample(**arguments: Any) -> None:
+    """Write the embedded sample of Fashion-MNIST out as pictures, to try things on.
+
+    \b
+    darknet-py sample clothes
+    """
+    from darknet_py.cli import tools
+
+    tools.write_sample(**arguments)
+
+
+ALL = [sample, new, train, test, export, classify, detect, flow, check, verify_dilated]

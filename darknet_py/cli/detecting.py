@@ -17,7 +17,7 @@ from darknet_py.cli.options import Setup
 from darknet_py.cli.pictures import FOLDER, Gallery, Painter, scored_classes
 from darknet_py.cli.video import VIDEO_SUFFIXES, Video, VideoWriter
 from darknet_py.errors import remark
-from darknet_py.formats.labels import find_labels, label_places
+from darknet_py.formats.labels import boxes_text, find_labels, label_places
 from darknet_py.network import Network
 from darknet_py.resources import shipped
 from darknet_py.signals import deferred_signals
@@ -139,8 +139,7 @@ def _save_labels(image: str, rows: np.ndarray, overwrite: bool) -> bool:
         remark(f"Error: {existing} exists, and was kept. --overwrite-labels replaces it.")
         return False
     low, high = (np.clip(rows[:, :2] + side * rows[:, 2:4], 0, 1) for side in (-0.5, 0.5))
-    boxes = zip(rows[:, 5:].argmax(1), np.hstack([(low + high) / 2, high - low]), strict=True)
-    text = "".join("{} {:2.4f} {:2.4f} {:2.4f} {:2.4f}\n".format(label, *box) for label, box in boxes)
+    text = boxes_text(np.column_stack([rows[:, 5:].argmax(1), (low + high) / 2, high - low]), decimals=4)
     path = Path(existing or next(label_places(image)))
     path.parent.mkdir(parents=True, exist_ok=True)
     storage.write_atomically(path, [text.encode()])

@@ -3,11 +3,14 @@
 import functools
 import math
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+
+from darknet_py.team import ALONE, Team
 
 if TYPE_CHECKING:
     from darknet_py.engine.core import Engine
@@ -34,17 +37,24 @@ class Setup(NamedTuple):
     device: str
     overrides: dict[str, object]
     as_darknet: bool  # the command was spelled Darknet's way, and prints what Darknet does while it loads
+    gpus: tuple[int, ...] = ()  # if -gpus named several
 
-    def engine(self, cfg: Path, faults: list[str] | None = None, **overrides: object) -> "Engine":
+    def engine(self, cfg: Path, faults: list[str] | None = None, team: Team = ALONE, **overrides: object) -> "Engine":
         from darknet_py.cli.inspecting import layer_table
+        from darknet_py.cli.ranks import share_subdivisions
         from darknet_py.devices import open_backend
         from darknet_py.engine.core import Engine
         from darknet_py.formats.cfg import read_cfg
         from darknet_py.resources import find_cfg
 
         given = {key: value for key, value in overrides.items() if value is not None}
-        engine = Engine(read_cfg(find_cfg(cfg), self.overrides | given), open_backend(self.device), faults)
-        if self.as_darknet:
+        parsed, device = read_cfg(find_cfg(cfg), self.overrides | given), self.device
+        if team.size > 1:
+            share_subdivisions(parsed.net, team)
+        if self.gpus and device != "cpu":
+            device = f"cuda:{self.gpus[team.local_rank % len(self.gpus)]}"
+        engine = Engine(parsed, open_backend(device, team.local_rank), faults)
+        if self.as_darknet and team.leads:
             click.echo(layer_table(engine), err=True)
         return engine
 
@@ -86,16 +96,17 @@ def with_setup(command: Command) -> Command:
     ) -> None:
         if not all(all(setting.partition("=")) for setting in settings):
             raise click.BadParameter("write KEY=VALUE, as in learning_rate=0.01.", param_hint="--set")
-        if gpu and not gpu.lstrip("-").isdecimal():
-            raise click.BadParameter("name one GPU: training on several is not implemented.", param_hint="-i/-gpus")
-        if nogpu or (gpu and int(gpu) < 0):
+        if gpu and not re.fullmatch(r"-?[0-9]+(,[0-9]+)*", gpu):
+            raise click.BadParameter("write the numbers of GPUs, as in 0,1.", param_hint="-i/-gpus")
+        gpus = tuple(map(int, gpu.split(","))) if gpu else (0,)
+        if nogpu or gpus[0] < 0:
             device = "cpu"
-        elif gpu and int(gpu) > 0:  # scripts say -i 0 on machines without a GPU too
-            device = f"cuda:{gpu}"
+        elif len(gpus) == 1 and gpus[0] > 0:  # scripts say -i 0 on machines without a GPU too
+            device = f"cuda:{gpus[0]}"
         os.environ.update({key: str(v) for key, v in (("DARKNET_PY_THREADS", threads), ("DARKNET_PY_ARCH", arch)) if v})
         overrides = {key: value for key, _, value in (setting.replace(" ", "").partition("=") for setting in settings)}
         as_darknet = click.get_current_context().find_root().invoked_subcommand in ("detector", "classifier")
-        command(Setup(device, {**overrides}, as_darknet), **rest)
+        command(Setup(device, {**overrides}, as_darknet, gpus if len(gpus) > 1 else ()), **rest)
 
     return run
 

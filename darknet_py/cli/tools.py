@@ -1,5 +1,6 @@
-"""Darknet's small tools: partial and calc_anchors."""
+"""Small tools: partial, calc_anchors and sample."""
 
+import shutil
 from pathlib import Path
 
 import click
@@ -9,10 +10,34 @@ from darknet_py import storage
 from darknet_py.cli.inputs import check_output
 from darknet_py.cli.options import Setup
 from darknet_py.datasets.anchors import find_anchors
+from darknet_py.datasets.sample import sample_examples
 from darknet_py.datasets.source import open_source, read_listing
 from darknet_py.datasets.survey import Needs, survey
 from darknet_py.errors import DarknetError, raise_all, remark
+from darknet_py.formats.images import encode_image
+from darknet_py.formats.labels import boxes_text
 from darknet_py.layers.heads import MOST_CLASSES
+from darknet_py.resources import shipped
+
+SAMPLE_SCENES = 1000
+
+
+def write_sample(folder: Path, boxes: bool) -> None:
+    if folder.exists():
+        raise DarknetError(f"{folder} exists. Choose a new name.")
+    names = open_source(None, "classify").names
+    for split in ("train", "valid"):
+        examples = sample_examples(split, Needs("detect" if boxes else "classify", 3, len(names)))
+        for index, truth in enumerate(examples.truth[: SAMPLE_SCENES if boxes else None]):
+            path = folder / split / (f"{index}.jpg" if boxes else f"{names[truth]}/{index}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(encode_image(path, examples.load(index)))
+            if boxes:
+                path.with_suffix(".txt").write_text(boxes_text(truth))
+    if boxes:
+        shutil.copyfile(shipped("data") / "fashion.names", folder / "classes.txt")
+    shutil.copyfile(shipped("data") / "LICENSE.txt", folder / "LICENSE.txt")
+    remark(f"Wrote {folder}/.")
 
 
 def partial(cfg: Path, weights: Path, out: Path, n: int) -> None:

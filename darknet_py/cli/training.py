@@ -9,9 +9,11 @@ import numpy as np
 from tqdm import tqdm
 
 from darknet_py.cli.options import Setup
+from darknet_py.cli.ranks import joined_team, start_ranks
 from darknet_py.datasets.loader import Loader
 from darknet_py.errors import remark
 from darknet_py.formats.images import write_image
+from darknet_py.team import launched_ranks
 from darknet_py.training.checkpoints import base_name
 from darknet_py.training.metrics import MapOptions
 from darknet_py.training.preflight import Job, prepare
@@ -79,23 +81,34 @@ def train(
     charts = (Path("chart.png"), Path(f"chart_{base_name(cfg)}.png")) if setup.as_darknet else ()
     if setup.as_darknet and not patience:  # as in Darknet, it validates only when asked
         validate = bool(validate)
-    engine = setup.engine(cfg, faults, max_batches=max_batches, batch=batch)
-    job, s = prepare(engine, data, weights, backup, clear, validate, faults), engine.settings
-    if job.source.is_sample:
-        remark(
-            "No --data given: training on the embedded sample of Fashion-MNIST, "
-            f"and saving to {job.checkpoints.folder}/."
-        )
-    if show_images:
-        _preview(job, seed or 0)
-        return
-    run = Run(job, RunOptions(seed, epochs, MapOptions(thresh, iou_thresh, points), patience, charts))
-    remark(f"Training on {len(job.examples['train'])} images, on {engine.backend.name}, with seed {run.state.seed}.")
-    click.echo(f"Learning Rate: {s.schedule.learning_rate:g}, Momentum: {s.momentum:g}, Decay: {s.decay:g}")
-    report = _Report(job, run.learner.iteration)
-    with report.bar:
-        signal = run.train(report)
-    if signal:
+    if setup.gpus and launched_ranks() == 1:
+        start_ranks(len(setup.gpus))
+    with joined_team() as team:
+        engine = setup.engine(cfg, faults, team, max_batches=max_batches, batch=batch)
+        job = prepare(engine, data, weights, backup, clear, validate, faults, team)
+        if job.source.is_sample:
+            place = job.checkpoints.folder
+            remark(f"No --data given: training on the embedded sample of Fashion-MNIST, and saving to {place}/.")
+        if not show_images:
+            _run(job, RunOptions(seed, epochs, MapOptions(thresh, iou_thresh, points), patience, charts))
+        elif team.leads:
+            _preview(job, seed or 0)
+
+
+def _run(job: Job, options: RunOptions) -> None:
+    run, s = Run(job, options), job.network.engine.settings
+    ranks = f" with {job.team.size} ranks" * (job.team.size > 1)
+    remark(
+        f"Training on {len(job.examples['train'])} images, on {run.engine.backend.name}{ranks}, "
+        f"with seed {run.state.seed}."
+    )
+    if job.team.leads:
+        click.echo(f"Learning Rate: {s.schedule.learning_rate:g}, Momentum: {s.momentum:g}, Decay: {s.decay:g}")
+        with (report := _Report(job, run.learner.iteration)).bar:
+            signal = run.train(report)
+    else:
+        signal = run.train(Observer())
+    if signal := max(job.team.gather(signal or 0)):  # which also waits until the leader has saved
         remark(f"Stopped after iteration {run.learner.iteration}. To go on, train from {job.checkpoints.path('last')}.")
         sys.exit(128 + signal)
 

@@ -30,6 +30,10 @@ class Examples:
             self._decoded[index] = pixels
         return pixels
 
+    def part(self, indices: range) -> "Examples":
+        paths, truth = (values[indices.start : indices.stop] for values in (self.paths, self.truth))
+        return Examples(paths, truth, lambda index: self.load(indices[index]), on_disk=self.on_disk)
+
     def class_counts(self, classes: int) -> np.ndarray:
         labels = np.concatenate(self.truth)[:, 0] if np.ndim(self.truth[0]) else np.array(self.truth)
         return np.bincount(labels.astype(int), minlength=classes)

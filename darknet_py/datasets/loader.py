@@ -53,14 +53,12 @@ class Loader:
         self._engine, self._examples, self._seed = engine, examples, seed
         self._order = functools.lru_cache(maxsize=4)(self._shuffle)
 
-    def batches(self, first: int) -> Generator[tuple[np.ndarray, list[Any]], None, None]:
-        """NHWC bytes and a truth for each image, for every iteration after the `first` completed ones."""
-        batch, threads = self._engine.settings.batch, max(1, thread_count() - 1)
-        size = -(-batch // threads)
-        starts = range(0, batch, size)
-        shares = (
-            (iteration, range(at, min(batch, at + size))) for iteration in itertools.count(first) for at in starts
-        )
+    def batches(self, first: int, places: range | None = None) -> Generator[tuple[np.ndarray, list[Any]], None, None]:
+        """NHWC bytes and a truth for each image, or those at `places`, for every iteration after the `first` ones."""
+        wanted, threads = places or range(self._engine.settings.batch), max(1, thread_count() - 1)
+        size = -(-len(wanted) // threads)
+        starts = range(0, len(wanted), size)
+        shares = ((iteration, wanted[at : at + size]) for iteration in itertools.count(first) for at in starts)
         with closing(prefetched(self._share, shares, 2 * len(starts), threads)) as results:
             while True:
                 images, truths = zip(*itertools.islice(results, len(starts)), strict=True)

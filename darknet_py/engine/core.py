@@ -94,8 +94,8 @@ class Engine:
 
     def start(self, executable: Executable, blueprint: Blueprint, homes: Mapping[str, Memory]) -> None:
         executable.allocate({"values": self.values, **homes})
-        for tensor, values in blueprint.graph.constants.items():
-            executable.write(tensor, values)
+        for tensor, make in blueprint.graph.constants.items():
+            executable.write(tensor, np.asarray(make(), np.float32))
 
     def batch_size(self) -> int:
         """How many images are best run at a time."""

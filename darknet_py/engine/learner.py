@@ -9,11 +9,13 @@ import numpy as np
 from darknet_py.engine.core import Engine
 from darknet_py.engine.diagnosis import find_non_finite
 from darknet_py.engine.schedule import Freezer, learning_rate
+from darknet_py.engine.sharing import GradientSums, RollingStatistics
 from darknet_py.engine.step_plan import StepPlan, StepShape
 from darknet_py.engine.updater import ema_span, state_arrays
 from darknet_py.layers.settings import UNTRAINABLE_KEYS
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
+from darknet_py.team import ALONE, Team
 
 
 class StepResult(NamedTuple):
@@ -51,9 +53,9 @@ def _total_words(engine: Engine, executable: Executable) -> int:
 
 
 class Learner:
-    def __init__(self, engine: Engine, seed: int = 0) -> None:
+    def __init__(self, engine: Engine, seed: int = 0, team: Team = ALONE) -> None:
         check_trainable(engine)
-        self.engine, self.seed = engine, seed
+        self.engine, self.seed, self.team = engine, seed, team
         self.iteration = engine.seen // engine.settings.batch  # those completed
         self.adam_steps = 0
         self.unhealthy = 0  # iterations in a row
@@ -61,28 +63,45 @@ class Learner:
         if "averages" in self.state:
             self.state["averages"].write(0, engine.read_values())
         self._freezer = Freezer(engine.layout.layers, engine.settings.schedule.burn_in)
+        self._sums = GradientSums(team, self.state["pending"])
         self._bound: tuple[StepPlan, Executable] | None = None
 
+    @property
+    def places(self) -> range:
+        """Those of a batch that this rank trains on."""
+        s = self.engine.settings
+        own, mini = self.team.share(s.subdivisions), s.batch // s.subdivisions
+        return range(own.start * mini, own.stop * mini)
+
     def step(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> StepResult:
-        """`images` is a whole batch in NHWC, as bytes or as float32. `truth` has an entry for each image."""
+        """`images` is this rank's share of a batch in NHWC, as bytes or as float32. "
+        "`truth` has an entry for each image."""
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
         mini = s.batch // s.subdivisions
         height, width = images.shape[1:3]
         plan, executable = self._plan(StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n)))
-        forward, backward, update = executable.stages
-        total, reports = 0.0, []
-        for index, (part, now) in enumerate(self._passes(images, truth)):
+        (forward, *backward, update), places = executable.stages, self.places
+        total, reports, statistics = 0.0, [], self._statistics.read()
+        for done, (part, now) in zip(
+            range(places.start + mini, s.batch + 1, mini), self._passes(images, truth), strict=False
+        ):
             plan.feed(executable, part, now)
             forward()
-            heads = list(plan.head_losses(executable, now, self.iteration * s.batch + (index + 1) * mini))
-            backward()
+            heads = list(plan.head_losses(executable, now, self.iteration * s.batch + done))
+            for stage, bucket in zip(backward, plan.buckets, strict=True):
+                stage()
+                if done == places.stop:
+                    self._sums.begin(bucket)
             costs = [cost for cost, _ in heads] + [float(executable.read(c).sum(dtype=np.float64)) for c in plan.costs]
             total += sum(costs) / (1 if engine.layout.task == "flow" else max(len(costs), 1))
             reports += [report for _, report in heads]
+        self._sums.finish()
+        self._statistics.merge(statistics, s.subdivisions)
+        total = sum(self.team.gather(total))
         diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
 
         rate, op = learning_rate(s.schedule, n), plan.updater.op
-        executable.write(op.rules, plan.updater.rules(rate, n, self.adam_steps + 1))
+        executable.write(op.rules, plan.updater.rules(rate, n, self.adam_steps + 1, self.team.leads))
         update()
         zeroed, replaced = executable.read(op.repairs).sum(0, dtype=np.float64).astype(int).tolist()
         if zeroed and not diagnosis:
@@ -105,23 +124,25 @@ class Learner:
 
     def _passes(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> Iterator[tuple[np.ndarray, Pass]]:
         s = self.engine.settings
-        assert len(images) == len(truth) == s.batch
-        for first in range(0, s.batch, mini := s.batch // s.subdivisions):
-            random = np.random.default_rng([self.seed, self.iteration, first])
-            yield images[first : first + mini], Pass(truth[first : first + mini], random, self.iteration)
+        assert len(images) == len(truth) == len(self.places)
+        for at in range(0, len(images), mini := s.batch // s.subdivisions):
+            random = np.random.default_rng([self.seed, self.iteration, self.places[at]])
+            yield images[at : at + mini], Pass(truth[at : at + mini], random, self.iteration)
 
     def _diagnose(self, plan: StepPlan, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> str:
         passes = () if self.unhealthy else self._passes(images, truth)
-        return next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
+        own = next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
+        return next(filter(None, self.team.gather(own)), "")
 
     def _plan(self, shape: StepShape) -> tuple[StepPlan, Executable]:
         if self._bound is None or self._bound[0].shape != shape:
             self._bound = None  # frees the old plan's memory first
-            plan = StepPlan(self.engine, shape)
+            plan = StepPlan(self.engine, shape, shared=self.team.size > 1)
             executable = Executable(self.engine.backend, plan.stages, plan.kept)
             self.engine.require_memory(_total_words(self.engine, executable), "Raise subdivisions in [net].")
             self.engine.start(executable, plan.blueprint, self.state)
             executable.write(plan.updater.op.chunks, plan.updater.chunk_table)
             executable.prepare()
+            self._statistics = RollingStatistics(self.team, self.engine.values, plan.forward)
             self._bound = plan, executable
         return self._bound

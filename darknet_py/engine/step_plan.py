@@ -7,6 +7,7 @@ import numpy as np
 
 from darknet_py.engine.core import Engine
 from darknet_py.engine.schedule import Freeze
+from darknet_py.engine.sharing import buckets
 from darknet_py.engine.updater import Updater
 from darknet_py.layers.site import Mode
 from darknet_py.plan.executable import Executable
@@ -26,7 +27,8 @@ class StepShape(NamedTuple):
 
 
 class StepPlan:
-    def __init__(self, engine: Engine, shape: StepShape) -> None:
+    def __init__(self, engine: Engine, shape: StepShape, shared: bool = False) -> None:
+        """With `shared`, the backward pass is cut into buckets for ranks to sum."""
         self.shape, self._loss_scale = shape, engine.settings.loss_scale
         self.blueprint = blueprint = engine.blueprint(Mode(*shape[:3], True, shape.freeze.rolling_before))
         self.updater = updater = Updater(blueprint.layers, blueprint.words, engine.settings, shape.freeze.frozen)
@@ -46,6 +48,8 @@ class StepPlan:
         backward = backward_pass(forward, updater.trained, shape.freeze.backward_from)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
         self.forward, self.backward = prune([forward, backward], results)
+        first = min((tensor.buffer.start for tensor in updater.trained), default=blueprint.words)
+        self.buckets = buckets(self.backward, blueprint.layers if shared else [], blueprint.words, first)
         self.kept = [
             *(self.input, *results, *self._head_deltas.values(), *blueprint.graph.feeds, *blueprint.graph.constants),
             *(updater.op.rules, updater.op.chunks, updater.op.repairs),
@@ -53,7 +57,7 @@ class StepPlan:
 
     @property
     def stages(self) -> list[list[Primitive]]:
-        return [self.forward, self.backward, self.updater.graph.ops]
+        return [self.forward, *(bucket.ops for bucket in self.buckets), self.updater.graph.ops]
 
     def feed(self, executable: Executable, images: np.ndarray, now: Pass) -> None:
         executable.write(self.input, images)

@@ -89,9 +89,10 @@ class Updater:
             sums = graph.total(graph.activate(pending, "finite_or_zero"), (0, 1, 2))
             graph.write(pending, sums, scale=-tensor.channels / tensor.size, add=True)
 
-    def rules(self, rate: float, iteration: int, adam_steps: int) -> np.ndarray:
+    def rules(self, rate: float, iteration: int, adam_steps: int, keeps_momentum: bool) -> np.ndarray:
         s, rules = self._settings, self._rules.copy()
         start, end = ema_span(s)
+        rules[:, COLUMN["momentum"]] *= keeps_momentum
         rules[:, COLUMN["rate"]] *= min(rate, 3e38)
         rules[:, [COLUMN["bias1"], COLUMN["bias2"]]] = 1 - s.beta1**adam_steps, 1 - s.beta2**adam_steps
         rules[:, COLUMN["average_keep"]] *= 0 if iteration <= start else 1 if end and iteration >= end else s.ema_alpha

@@ -49,11 +49,15 @@ def with_channels(image: np.ndarray, channels: int) -> np.ndarray:
     return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[..., None] if channels == 1 else image
 
 
-def write_image(path: Path, image: np.ndarray) -> None:
+def encode_image(path: Path, image: np.ndarray) -> bytes:
     encoded = cv2.haveImageWriter(f"image{path.suffix}") and cv2.imencode(path.suffix, image[..., ::-1])
     if not (encoded and encoded[0]):
         raise DarknetError(f"{path}: cannot write this kind of picture. End the name with .jpg or .png.")
-    storage.write_atomically(path, [encoded[1].tobytes()])
+    return encoded[1].tobytes()
+
+
+def write_image(path: Path, image: np.ndarray) -> None:
+    storage.write_atomically(path, [encode_image(path, image)])
 
 
 def images_under(folder: Path) -> list[Path]:

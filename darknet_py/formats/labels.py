@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,10 @@ def read_boxes(path: Path, classes: int) -> np.ndarray:
         more = [f"{path}: {len(faults) - 3} more bad lines."] if len(faults) > 3 else []
         raise DarknetError("\n  ".join(faults[:3] + more))
     return np.array(boxes, np.float32).reshape(-1, 5)
+
+
+def boxes_text(boxes: Iterable[Iterable[float]], decimals: int = 6) -> str:
+    return "".join(f"{label:.0f} {' '.join(f'{x:.{decimals}f}' for x in box)}\n" for label, *box in boxes)
 
 
 def _parse_line(line: str, classes: int) -> list[list[float]]:

@@ -28,10 +28,13 @@ def binary_input(site: Site, x: Tensor, window: Window) -> tuple[Tensor, Window]
 def with_coordinates(site: Site, y: Tensor) -> Tensor:
     """coordconv: the first three channels become each pixel's u, v and radius, and pass no delta back."""
     _, height, width, channels = y.shape
-    v, u = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
-    planes = np.stack([u, v, np.hypot(u, v)], -1)[..., :channels]
+
+    def planes() -> np.ndarray:
+        v, u = np.meshgrid(2 * np.arange(height) / height - 1, 2 * np.arange(width) / width - 1, indexing="ij")
+        return np.stack([u, v, np.hypot(u, v)], -1)[..., :channels]
+
     result = Tensor.new(*y.shape)
-    site.graph.write(result[:, :, :, :3], site.graph.constant(planes))
+    site.graph.write(result[:, :, :, :3], site.graph.computed((height, width, min(channels, 3)), planes))
     if channels > 3:
         site.graph.write(result[:, :, :, 3:], y[:, :, :, 3:])
     return result
@@ -70,7 +73,7 @@ def with_finite_delta(graph: Graph, x: Tensor) -> Tensor:
 def repaired_output(site: Site, y: Tensor) -> Tensor:
     """try_fix_nan: a non-finite output becomes 1 / (its index + 1), and the delta is clipped to 1."""
     graph, (n, h, w, c) = site.graph, y.shape
-    fillers = graph.constant((1 / np.arange(1, y.size + 1, dtype=np.float32)).reshape(n, c, h, w).transpose(0, 2, 3, 1))
+    fillers = graph.computed(y.shape, lambda: 1 / np.arange(1, y.size + 1).reshape(n, c, h, w).transpose(0, 2, 3, 1))
     repaired = graph.multiply(graph.activate(y, "count_non_finite"), fillers, plus=graph.activate(y, "finite_or_zero"))
     graph.emit(Redirect(repaired, y, function="hardtan", limit=site.settings.loss_scale))
     return repaired

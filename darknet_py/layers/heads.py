@@ -62,7 +62,7 @@ def _prepare_slots(site: Site, slots: int, entries: int, classes: int) -> None:
     _expect_input(site, site.x, slots * (entries + classes), f"{slots} anchors x ({classes} classes + {entries})")
     for parameter in site.layers[-2].parameters if site.layer.index else ():
         if parameter.role == "bias" and parameter.file_shape == (site.x.channels,):
-            parameter.initial = np.tile(
+            parameter.initial = lambda *_: np.tile(
                 np.where(np.arange(entries + classes) == entries - 1, FRESH_OBJECTNESS, 0), slots
             )
 

@@ -60,15 +60,15 @@ def maxpool(site: Site) -> Tensor:
 
 def local_avgpool(site: Site) -> Tensor:
     """The mean of the taps that are inside the image."""
-    window, height, width = _read_window(site, read_strides(site))
+    x, (window, height, width) = site.x, _read_window(site, read_strides(site))
 
-    def inside(outputs: int, stride: int, side: int) -> np.ndarray:
-        starts = np.arange(outputs) * stride - window.pad_y
-        return np.maximum(np.minimum(starts + window.size_y, side) - np.maximum(starts, 0), 1)
+    def inside(axis: int, outputs: int) -> np.ndarray:
+        starts = np.arange(outputs) * window[2 + axis] - window.pad_y
+        return np.maximum(np.minimum(starts + window.size_y, x.shape[1 + axis]) - np.maximum(starts, 0), 1)
 
-    counts = np.outer(inside(height, window.stride_y, site.x.shape[1]), inside(width, window.stride_x, site.x.shape[2]))
-    sums = _filter_channels(site, site.x, np.ones(window[:2]), window, height, width)
-    return site.graph.multiply(sums, site.graph.constant(1 / counts[..., None]))
+    sums = _filter_channels(site, x, np.broadcast_to(1.0, window[:2]), window, height, width)
+    shares = site.graph.computed((height, width, 1), lambda: 1 / np.outer(inside(0, height), inside(1, width)))
+    return site.graph.multiply(sums, shares)
 
 
 def avgpool(site: Site) -> Tensor:

@@ -1,6 +1,7 @@
 """What a backend offers: memory, and launches that carry out primitives."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,6 +27,13 @@ class Memory(Protocol):
 
     def read(self, start: int, count: int) -> np.ndarray:
         """A float32 copy."""
+        ...
+
+    def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[Any]:
+        """A buffer through which another thread may change these words, once the launches so far have run.
+
+        Later launches, which must not touch them, go on meanwhile. Without `on_device` it is in host memory.
+        """
         ...
 
 

@@ -21,7 +21,7 @@ class Graph:
     def __init__(self) -> None:
         self.ops: list[p.Primitive] = []
         self.layer = -1  # the one being built
-        self.constants: dict[Tensor, np.ndarray] = {}
+        self.constants: dict[Tensor, Callable[[], Any]] = {}
         self.feeds: dict[Tensor, Callable[[Pass], np.ndarray]] = {}
 
     def emit(self, op: p.Primitive) -> None:
@@ -29,9 +29,12 @@ class Graph:
         self.ops.append(op)
 
     def constant(self, values: Any) -> Tensor:
-        values = np.asarray(values, np.float32)
-        tensor = Tensor.new(*values.shape, fixed=True)
-        self.constants[tensor] = values
+        return self.computed(np.shape(values), lambda: values)
+
+    def computed(self, shape: Shape, make: Callable[[], Any]) -> Tensor:
+        """A constant that may be large, and so is not made until the plan has memory."""
+        tensor = Tensor.new(*shape, fixed=True)
+        self.constants[tensor] = make
         return tensor
 
     def feed(self, shape: Shape, make: Callable[[Pass], np.ndarray]) -> Tensor:

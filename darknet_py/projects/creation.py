@@ -9,6 +9,7 @@ from typing import NamedTuple
 from darknet_py.engine.core import Engine
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import cfg_text
+from darknet_py.formats.labels import boxes_text
 from darknet_py.projects import recipe
 from darknet_py.projects.collection import Collection, Item, with_splits
 from darknet_py.projects.importing import read_collection
@@ -82,9 +83,7 @@ def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], 
             link = draft / "images" / f"{index:06d}-{path.name}"
             link.parent.mkdir(exist_ok=True)
             link.symlink_to(path) if os.name == "posix" else shutil.copy(path, link)
-            link.with_suffix(".txt").write_text(
-                "".join("{:.0f} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*box) for box in item.truth)
-            )
+            link.with_suffix(".txt").write_text(boxes_text(item.truth))
             path = folder / link.relative_to(draft)
         lists.setdefault(item.split, []).append(str(path))
     keys = {

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from darknet_py.devices import open_backend
 from darknet_py.engine.core import Engine
+from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.network import FilePath, Network
 from darknet_py.resources import find_cfg
+from darknet_py.team import launched_ranks
 from darknet_py.training.preflight import prepare
 from darknet_py.training.run import Observer, Progress, Run, RunOptions
 
@@ -35,6 +37,8 @@ def train(
         def iteration(self, progress: Progress) -> bool | None:
             return callback(progress) if callback else None
 
+    if launched_ranks() > 1:
+        raise DarknetError("Each rank would train alone. Under an MPI launcher, use the command `darknet-py train`.")
     faults: list[str] = []
     engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device), faults)
     data, weights, backup = (None if path is None else Path(path) for path in (data, weights, backup))

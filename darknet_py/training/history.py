@@ -14,7 +14,17 @@ CHART_SECONDS = 20  # between drawings
 CHART_POINTS = 2000  # at most twice as many iterations are kept in memory
 
 
-class History:
+class Record:
+    """Keeps nothing, as on ranks other than the leader."""
+
+    def add(self, iteration: int, **figures: float) -> None:
+        pass
+
+    def draw(self) -> None:
+        pass
+
+
+class History(Record):
     def __init__(
         self, checkpoints: Checkpoints, state: RunState, iteration: int, last: int, charts: Sequence[Path]
     ) -> None:

@@ -1,7 +1,7 @@
 """How well a network does on examples: top-k accuracy, average precision, end-point error."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,7 +10,9 @@ from darknet_py.detection.overlap import iou
 from darknet_py.formulas.losses import LOSSES
 from darknet_py.network import Image, Network
 from darknet_py.resizing import letterbox_size
+from darknet_py.team import Team
 
+Result = TypeVar("Result")
 MAP_THRESH, MAP_NMS = 0.005, 0.45
 COCO_OVERLAPS, COCO_DETECTIONS = np.linspace(0.5, 0.95, 10), 100
 
@@ -151,7 +153,7 @@ def _best_f1(scores: np.ndarray, hits: np.ndarray, truths: int) -> tuple[float, 
     return float(f1.max()), float(thresholds[best[len(best) // 2]])
 
 
-def _detector_figures(network: Network, examples: Examples, options: MapOptions) -> dict[str, float]:
+def _candidates_and_costs(network: Network, examples: Examples) -> list[tuple[np.ndarray, float]]:
     engine, costs = network.engine, list[float]()
     heads, size = (
         [layer.head for layer in engine.layout.heads if layer.head],
@@ -172,21 +174,28 @@ def _detector_figures(network: Network, examples: Examples, options: MapOptions)
             )
         )
 
-    candidates = (rows for _, rows in network.boxes(_images(examples), MAP_THRESH, MAP_NMS, on_raw=add_cost))
-    score = score_detections(candidates, examples.truth, engine.layout.classes, options).mean_ap
-    return {"validation_loss": float(np.mean(costs)), "map": score}
+    candidates = [rows for _, rows in network.boxes(_images(examples), MAP_THRESH, MAP_NMS, on_raw=add_cost)]
+    return list(zip(candidates, costs, strict=True))
 
 
-def validate(network: Network, examples: Examples, options: MapOptions) -> tuple[float, str, dict[str, float]]:
+def validate(
+    network: Network, examples: Examples, options: MapOptions, team: Team
+) -> tuple[float, str, dict[str, float]]:
     """A score for which higher is better, a line that reports it, and the figures for the log."""
-    if network.engine.layout.task == "detect":
-        figures = _detector_figures(network, examples, options)
-        return figures["map"], f" mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {figures['map']:f} ", figures
-    if network.engine.layout.task == "classify":
-        score, loss = np.mean(
-            [(verdict.rank == 0, verdict.cost) for verdict in verdicts(network, examples)], 0
-        ).tolist()
+
+    def of_every_image(measure: Callable[[Network, Examples], Iterable[Result]]) -> list[Result]:
+        own = list(measure(network, examples.part(team.share(len(examples)))))
+        return [result for results in team.gather(own) for result in results]
+
+    layout = network.engine.layout
+    if layout.task == "detect":
+        candidates, costs = zip(*of_every_image(_candidates_and_costs), strict=True)
+        score = score_detections(candidates, examples.truth, layout.classes, options).mean_ap
+        line = f" mean_average_precision (mAP@{options.iou_thresh:0.2f}) = {score:f} "
+        return score, line, {"validation_loss": float(np.mean(costs)), "map": score}
+    if layout.task == "classify":
+        score, loss = np.mean([(verdict.rank == 0, verdict.cost) for verdict in of_every_image(verdicts)], 0).tolist()
         return score, f" accuracy top 1 = {score:f} ", {"validation_loss": loss, "top1": score}
-    errors, _, pixels = np.sum(list(end_point_errors(network, examples)), 0).tolist()
+    errors, _, pixels = np.sum(of_every_image(end_point_errors), 0).tolist()
     error = errors / max(pixels, 1)
     return -error, f" end-point error = {error:f} ", {"end_point_error": error}

@@ -18,6 +18,7 @@ from darknet_py.formats.weights import open_weights
 from darknet_py.layers.loading import layers_covered, split_weights
 from darknet_py.layers.site import Mode
 from darknet_py.network import Network
+from darknet_py.team import ALONE, Team
 from darknet_py.training.checkpoints import Checkpoints, names_beside
 
 SAMPLE_FOLDER = "embedded-sample"
@@ -34,6 +35,7 @@ class Job:
     weights: Path | None
     validates: bool
     resumes: bool  # the weights' count of images seen carries on
+    team: Team
 
 
 @contextlib.contextmanager
@@ -129,10 +131,12 @@ def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
 
 def prepare(
     engine: Engine, data: Path | None, weights: Path | None, backup: Path | None, clear: bool, validate: bool | None,
-    faults: list[str],
+    faults: list[str], team: Team = ALONE,
 ) -> Job:  # fmt: skip
     """`faults` are those found so far, in the cfg. `validate` is by default whether there is a validation list."""
     s, resumes = engine.settings, False
+    if not team.leads:
+        team.gather(None)  # the leader checks the images, once, and the others find that remembered
     check_network(engine, faults, faults)
     if not s.schedule.max_batches and (engine.layout.heads or s.schedule.policy == "poly"):
         faults.append(engine.cfg.net.describe("max_batches", "must say how many iterations to train for."))
@@ -143,13 +147,15 @@ def prepare(
     with collecting(faults):
         source = open_source(data, engine.layout.task, names_beside(weights) if resumes else None)
         checkpoints = Checkpoints(backup_folder(source, backup), engine.cfg.path)
-        faults += filter(None, [checkpoints.obstacle()])
+        faults += filter(None, [checkpoints.obstacle() if team.leads else None])
         validate = source.has("valid") if validate is None else validate
         splits = dict.fromkeys(["train", "valid"] if source.has("valid") else ["train"])
-        examples = open_examples(engine, source, splits, True, faults, optional=() if validate else ("valid",))
+        examples = open_examples(engine, source, splits, team.leads, faults, optional=() if validate else ("valid",))
         source.integer("saveweights", 1), source.integer("savelast", 1)
     raise_all(faults)
+    if team.leads:
+        team.gather(None)
     if validate and "valid" not in examples:
         remark("There is no validation list, so the training images are scored instead.")
         examples["valid"] = examples["train"]
-    return Job(Network(engine, source.names), source, examples, checkpoints, weights, bool(validate), resumes)
+    return Job(Network(engine, source.names), source, examples, checkpoints, weights, bool(validate), resumes, team)

@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import time
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darknet_py import storage
 from darknet_py.datasets.loader import Loader
 from darknet_py.engine.learner import Learner, StepResult
 from darknet_py.engine.updater import ema_span
 from darknet_py.errors import DarknetError, remark
 from darknet_py.signals import deferred_signals
 from darknet_py.training.checkpoints import RunState, read_state
-from darknet_py.training.history import History
+from darknet_py.training.history import History, Record
 from darknet_py.training.metrics import MapOptions, validate
 from darknet_py.training.preflight import Job
 
@@ -65,6 +67,7 @@ class Run:
         if options.patience and not job.validates:
             raise DarknetError("Patience needs validation. Give the data a validation list.")
         engine, seed = self.engine, int.from_bytes(os.urandom(3)) if options.seed is None else options.seed
+        seed = job.team.gather(seed)[0]
         covered, layers = engine.load(job.weights, needed=0, seed=seed), len(engine.layout.layers)
         if job.weights and covered < layers:
             remark(f"Loaded {covered} of {layers} layers from {job.weights}, as a backbone. The rest start at random.")
@@ -72,19 +75,30 @@ class Run:
         saved = read_state(job.weights) if job.weights and engine.seen else None
         self.state = saved or RunState(os.urandom(8).hex(), seed)
         saved_seed, self.state.seed = self.state.seed, self.state.seed if options.seed is None else seed
-        self.learner = Learner(engine, self.state.seed)
+        self.learner = Learner(engine, self.state.seed, job.team)
         self._first_iteration, self._out_of_patience, self._figures = self.learner.iteration, False, dict[str, float]()
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
         if saved:
             self._restore(saved)
+        if job.team.size > 1:
+            self._require_agreement()
         if engine.seen:
             how = "without its momentum, as no state file goes with the weights"
             if saved:
                 same = saved.iteration == self.learner.iteration and options.seed in (None, saved_seed)
                 how = "exactly as it stopped" if same else "with its momentum, but with another batch or seed"
             remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
+
+    def _require_agreement(self) -> None:
+        weights, counts = (
+            zlib.crc32(self.engine.read_values().data),
+            [len(found) for found in self.job.examples.values()],
+        )
+        facts = weights, counts, self.engine.settings, self.learner.iteration, self.state.seed, self.learner.adam_steps
+        if len(set(self.job.team.gather(storage.digest(facts)))) > 1:
+            raise DarknetError("The ranks have read different cfgs, weights or lists. Give every host the same files.")
 
     def _restore(self, state: RunState) -> None:
         layout = self.engine.layout
@@ -98,7 +112,7 @@ class Run:
                 )
                 at += parameter.tensor.size
             if name == "pending":
-                values *= np.float32(self.engine.settings.loss_scale / state.loss_scale)
+                values *= np.float32(self.engine.settings.loss_scale / state.loss_scale * self.job.team.leads)
             self.learner.state[name].write(0, values)
         self.learner.adam_steps = state.adam_steps if "means" in state.arrays else 0
         state.arrays = {}
@@ -106,12 +120,19 @@ class Run:
     def train(self, observer: Observer) -> int | None:
         """Runs to max_batches, or until a signal, whose number it returns."""
         job, learner, last = self.job, self.learner, self.engine.settings.schedule.max_batches
-        batches = Loader(self.engine, job.examples["train"], self.state.seed).batches(learner.iteration)
-        with job.checkpoints, contextlib.closing(batches), deferred_signals() as signals:
-            job.checkpoints.adopt(self.state)
-            history, going = History(job.checkpoints, self.state, learner.iteration, last, self.options.charts), True
+        batches = Loader(self.engine, job.examples["train"], self.state.seed).batches(learner.iteration, learner.places)
+        with (
+            job.checkpoints if job.team.leads else contextlib.nullcontext(),
+            contextlib.closing(batches),
+            deferred_signals() as signals,
+        ):
+            history, going = Record(), True
+            if job.team.leads:
+                job.checkpoints.adopt(self.state)
+                history = History(job.checkpoints, self.state, learner.iteration, last, self.options.charts)
+            self.state.best_score = job.team.gather(self.state.best_score)[0]
             try:
-                while going and not (signals or self._finished()):
+                while all(job.team.gather(going and not signals)) and not self._finished():
                     going = self._iterate(batches, observer, history)
                 self._save("final" if self._finished() else "last", observer)
             finally:
@@ -122,7 +143,7 @@ class Run:
     def _finished(self) -> bool:
         return self._out_of_patience or 0 < self.engine.settings.schedule.max_batches <= self.learner.iteration
 
-    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer, history: History) -> bool:
+    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer, history: Record) -> bool:
         """Returns whether the observer wants more."""
         began, state = time.perf_counter(), self.state
         with self._saving_on_fault(observer):
@@ -168,7 +189,7 @@ class Run:
         remedy = "Nothing more is saved. Lower learning_rate in [net], or add burn_in."
         return DarknetError(f"Training diverged by iteration {self.learner.iteration}: {sign}. {remedy}")
 
-    def _validate_if_due(self, observer: Observer, history: History) -> None:
+    def _validate_if_due(self, observer: Observer, history: Record) -> None:
         s, state, n = self.engine.settings, self.state, self.learner.iteration
         interval = max(100, self.options.validation_epochs * len(self.job.examples["train"]) // s.batch)
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
@@ -176,7 +197,9 @@ class Run:
             return
         self._sound_values()
         with self._saving_on_fault(observer):
-            score, line, self._figures = validate(self.job.network, self.job.examples["valid"], self.options.scoring)
+            score, line, self._figures = validate(
+                self.job.network, self.job.examples["valid"], self.options.scoring, self.job.team
+            )
             self.engine.forget_plans()
             observer.validated(line)
         history.add(n, **self._figures)
@@ -210,6 +233,8 @@ class Run:
         return values
 
     def _save(self, tag: str | int, observer: Observer) -> None:
+        if not self.job.team.leads:
+            return
         engine, learner, checkpoints, values = self.engine, self.learner, self.job.checkpoints, self._sound_values()
         self.state.iteration, self.state.adam_steps = learner.iteration, learner.adam_steps
         self.state.loss_scale, arrays = engine.settings.loss_scale, {}

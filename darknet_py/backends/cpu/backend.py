@@ -1,6 +1,7 @@
 """The CPU backend: which kernels carry out which primitive."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -36,6 +37,9 @@ class HostMemory:
 
     def read(self, start: int, count: int) -> np.ndarray:
         return self._floats[start : start + count].copy()
+
+    def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[np.ndarray]:
+        return nullcontext(self._floats[start : start + count])
 
 
 def _method(g: Geometry) -> ModuleType:

@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from darknet_py.backends.cuda.compiler import Nvcc
 from darknet_py.backends.cuda.launches import THREADS
 from darknet_py.errors import DarknetError, NoGpuError
 
+NON_BLOCKING = 1  # a stream that does not wait for the default one
+
 
 class Gpu:
-    def __init__(self, index: int, architectures: str) -> None:
+    def __init__(self, index: int | None, architectures: str, local_rank: int = 0) -> None:
+        """Without an index, the ranks of a host take its GPUs in turn."""
         asked = parse_targets(architectures)
         try:
             from pycuda import driver
@@ -27,7 +31,9 @@ class Gpu:
             ) from None
         try:
             driver.init()
-            if index >= (count := driver.Device.count()):
+            count = driver.Device.count()
+            index = local_rank % max(count, 1) if index is None else index
+            if index >= count:
                 raise NoGpuError(f"there is no GPU {index}; {count} found")
             device = driver.Device(index)
             self._context = device.retain_primary_context()
@@ -78,7 +84,8 @@ class GpuMemory:
             allocation = gpu.driver.mem_alloc(4 * max(words, 1))
             gpu.driver.memset_d32(allocation, 0, words)
         self._gpu, self.address = gpu, int(allocation)
-        weakref.finalize(self, _free, gpu, allocation)
+        self._loans: dict[tuple[int, int], tuple[Any, Any, np.ndarray | None]] = {}
+        weakref.finalize(self, _free, gpu, allocation, self._loans)
 
     def write(self, start: int, values: np.ndarray) -> None:
         with self._gpu.current():
@@ -90,7 +97,32 @@ class GpuMemory:
             self._gpu.driver.memcpy_dtoh(values, self.address + 4 * start)
         return values
 
+    def lend(self, start: int, count: int, on_device: bool) -> contextlib.AbstractContextManager[Any]:
+        """What the loan needs is made once, on this thread, since PyCUDA cannot free it from another."""
+        driver = self._gpu.driver
+        with self._gpu.current():
+            if (start, count) not in self._loans:
+                pinned = None if on_device else driver.pagelocked_empty(count, np.float32)
+                self._loans[start, count] = driver.Event(), driver.Stream(NON_BLOCKING), pinned
+            self._loans[start, count][0].record()
+        return self._lent(self.address + 4 * start, count, *self._loans[start, count])
 
-def _free(gpu: Gpu, allocation: Any) -> None:
+    @contextlib.contextmanager
+    def _lent(self, address: int, count: int, written: Any, stream: Any, pinned: np.ndarray | None) -> Iterator[Any]:
+        with self._gpu.current():
+            written.synchronize()
+            if pinned is None:
+                interface = {"data": (address, False), "shape": (count,), "typestr": "<f4", "version": 2}
+                yield SimpleNamespace(__cuda_array_interface__=interface)
+                return
+            self._gpu.driver.memcpy_dtoh_async(pinned, address, stream)
+            stream.synchronize()
+            yield pinned
+            self._gpu.driver.memcpy_htod_async(address, pinned, stream)
+            stream.synchronize()
+
+
+def _free(gpu: Gpu, allocation: Any, loans: dict[Any, Any]) -> None:
     with gpu.current():
+        loans.clear()
         allocation.free()

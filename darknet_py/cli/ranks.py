@@ -1,0 +1,70 @@
+"""Training as one rank of an MPI job: starting the ranks, sharing out devices and subdivisions, "
+"and failing together."""
+
+import contextlib
+import logging
+import os
+import shutil
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+
+import click
+
+from darknet_py.errors import DarknetError, remark
+from darknet_py.formats.cfg import Section
+from darknet_py.team import ALONE, MpiTeam, Team, launched_ranks
+
+
+def start_ranks(count: int) -> None:
+    """Replaces this process by a job of the same command. Darknet's -gpus 0,1 asks for that."""
+    if not (
+        launcher := shutil.which(
+            "mpiexec", path=f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ.get('PATH', '')}"
+        )
+    ):
+        raise DarknetError(
+            "Several GPUs need mpiexec. Install the `mpi` extra, and an MPI such as `pip install mpich`."
+        )
+    os.execv(launcher, [launcher, "-n", str(count), sys.executable, "-m", "darknet_py", *sys.argv[1:]])
+
+
+@contextlib.contextmanager
+def joined_team() -> Iterator[Team]:
+    """A rank that fails gives its message and ends the job, since the others would wait for it for ever."""
+    if launched_ranks() == 1:
+        yield ALONE
+        return
+    team = MpiTeam()
+    if not team.leads:
+        logging.getLogger("darknet_py").disabled = True
+    try:
+        yield team
+    except (Exception, KeyboardInterrupt) as error:
+        time.sleep(0 if team.leads else 1)  # a fault that all ranks meet is reported once, by the leader
+        expected = isinstance(error, DarknetError | OSError | MemoryError | KeyboardInterrupt)
+        with contextlib.suppress(OSError):
+            click.echo(
+                f"Error on rank {team.rank}: {str(error) or repr(error) if expected else traceback.format_exc()}",
+                err=True,
+            )
+        time.sleep(0.2)  # for the launcher to pass it on
+        team.abort(1)
+        raise
+
+
+def share_subdivisions(net: Section, team: Team) -> None:
+    batch, asked = net.integer("batch", 1, low=1), net.integer("subdivisions", 1, low=1)
+    if batch < team.size:
+        raise net.fault("batch", f"{team.size} ranks need an image each. Raise it, or use fewer ranks.")
+    if asked < team.size:
+        counts = [count for count in range(team.size, batch + 1) if batch % count == 0]
+        raised = next((count for count in counts if count % team.size == 0), counts[0])
+        net.change(subdivisions=raised)
+        remark(
+            f"Raised subdivisions from {asked} to {raised} for {team.size} ranks: batch norm now sees "
+            f"{batch // raised} images at a time."
+        )
+    elif asked % team.size:
+        remark(f"{asked} subdivisions do not divide among {team.size} ranks, so some ranks will wait for others.")
