@@ -31,6 +31,7 @@ def create_project(folder: Path, like: Engine, weights: Path | None, data: Path,
         raise DarknetError(f"{folder} is inside {data}, which must stay as it is. Choose a folder outside it.")
     if task == "flow":
         raise DarknetError("`new` makes classifiers and detectors. An optical-flow cfg trains as it is, with --data.")
+    like.layout.require_pictures()
     covered = like.load(weights, needed=0)
     collection = read_collection(data, task)
     items = with_splits(collection.items)
@@ -47,6 +48,9 @@ def create_project(folder: Path, like: Engine, weights: Path | None, data: Path,
         for old in like.layout.layers[:covered]
         if old.parameters and old.index not in fresh and _copy(like, engine, old.index)
     ]
+
+    if weights:
+        recipe.temper_new_layers(engine, fresh, training)
 
     draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
     draft.mkdir(parents=True)

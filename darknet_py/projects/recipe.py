@@ -10,8 +10,10 @@ from darknet_py.detection.yolo import Yolo
 from darknet_py.engine.core import Engine
 from darknet_py.errors import DarknetError, remark
 from darknet_py.formats.cfg import Cfg
+from darknet_py.formats.images import read_image
 from darknet_py.layers.site import Layer
 from darknet_py.projects.collection import Item
+from darknet_py.resizing import stretch
 from darknet_py.training.preflight import training_memory
 
 MEMORY_SHARE = 0.5  # of the device, that a pass may take
@@ -61,9 +63,9 @@ def set_schedule(cfg: Cfg, task: str, width: int, images: int, pretrained: bool,
 
     The images seen grow with the square root of the data: a small set needs many epochs, and a large one few.
     """
-    batch, rate, effort = (16, 0.002, 2500) if task == "detect" else (32, 0.01, 1000)
+    batch, rate, effort = (16, 0.002, 2000) if task == "detect" else (32, 0.002, 800)
     if not pretrained:
-        rate, effort = rate * (1 if task == "detect" else 4), 3 * effort
+        rate, effort = rate * (1 if task == "detect" else 20), 3 * effort
     iterations = max_batches or 100 * math.ceil(max(effort * math.sqrt(images), 10 * images) / batch / 100)
     cfg.net.change(**dict.fromkeys(["steps", "scales", "adam", "ema_alpha", "loss_scale", "mixup", "cutmix"]))
     cfg.net.change(batch=batch, subdivisions=1, momentum=0.9, decay=0.0005, learning_rate=rate, policy="poly", power=1)
@@ -72,6 +74,22 @@ def set_schedule(cfg: Cfg, task: str, width: int, images: int, pretrained: bool,
         cfg.net.change(min_crop=width, max_crop=width * 10 // 7, mosaic=None, label_smooth_eps=0.1)
     for section in cfg.layers:
         section.change(stopbackward=None, dontload=None, dontloadscales=None)
+
+
+def temper_new_layers(engine: Engine, fresh: set[int], training: list[Item]) -> None:
+    """Pretrained features can be far larger than a new network's. A random layer on top of them would then overshoot,
+    and wreck them in the first iterations. Its weights and its rate are scaled as if they were of size 1.
+    """
+    s, items = engine.settings, training[:: math.ceil(len(training) / 8)]
+    images = np.stack([stretch(read_image(item.image, s.channels), s.width, s.height) for item in items])
+    for layer in (engine.layout.layers[index] for index in sorted(fresh) if index):
+        size = math.sqrt(np.square(engine.infer(images, [layer.index - 1])[0], dtype=np.float64).mean())
+        if 1 < size < math.inf and not layer.section.flag("batch_normalize"):
+            layer.section.change(learning_rate=f"{size**-2:.2g}")
+            for span in (parameter.span for parameter in layer.parameters if parameter.role == "weights"):
+                engine.values.write(
+                    span.start, engine.values.read(span.start, span.stop - span.start) / np.float32(size)
+                )
 
 
 def set_subdivisions(engine: Engine) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import font_manager, ticker
 from matplotlib.figure import Figure
 
 from darknet_py.drawing import font_for
@@ -48,6 +48,8 @@ def run_chart(title: str, records: Sequence[dict[str, Any]], last_iteration: int
     if series("validation_loss").size:
         loss.plot(*series("validation_loss"), "o-", color="#d9741a", markersize=4, label="validation")
     loss.set(ylabel="loss", yscale="log" if (series("loss")[1] > 0).any() else "linear")
+    for set_formatter in (loss.yaxis.set_major_formatter, loss.yaxis.set_minor_formatter):
+        set_formatter(ticker.LogFormatter(labelOnlyBase=False, minor_thresholds=(2, 0.5)))
     loss.set_title(title, **_lettering([title]))
     loss.legend(loc="upper right")
     rate.plot(*series("rate"), color="#555555")
