@@ -1,9 +1,10 @@
 """Times darknet-py beside its peers, in one run. Each contender has a process, and the machine, to itself.
 
-ROWS picks the rows whose titles contain any of the words. Rows for published cfgs need DARKNET_PY_SHARED.
+ROWS picks the rows whose titles contain any of the words, or `parts`. Rows for published cfgs need DARKNET_PY_SHARED.
 """
 
 import importlib.util
+import itertools
 import logging
 import multiprocessing
 import os
@@ -22,6 +23,7 @@ import click
 import contenders
 import cv2
 import numpy as np
+import parts
 from contenders import Step, Work
 
 from darknet_py.datasets.sample import compose_scene
@@ -100,14 +102,14 @@ def process_row(folder: Path, *words: object, cold: bool = False) -> str:
 
 
 def write_photos(folder: Path) -> None:
-    """Grainy 500x375 JPEG files, which take about as long to decode as photos."""
+    """Grainy 500x375 JPEG files, which take about as long to decode as photos, and a video of them."""
+    film = cv2.VideoWriter(str(folder / "film.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 25, (500, 375))
     for index in range(256):
         grain = np.random.default_rng(index).integers(24, size=(375, 500, 3), dtype=np.uint8)
-        cv2.imwrite(
-            str(folder / f"{index}.jpg"),
-            cv2.add(cv2.resize(compose_scene("train", index), (500, 375)), grain),
-            [cv2.IMWRITE_JPEG_QUALITY, 90],
-        )
+        photo = cv2.add(cv2.resize(compose_scene("train", index), (500, 375)), grain)
+        cv2.imwrite(str(folder / f"{index}.jpg"), photo, [cv2.IMWRITE_JPEG_QUALITY, 90])
+        film.write(photo)
+    film.release()
 
 
 @click.command(help=__doc__)
@@ -128,6 +130,13 @@ def main(rows: tuple[str, ...], device: str) -> None:
         for cfg, batch in INFERENCE if device == "cpu" else INFERENCE[:3]:
             show(f"infer {cfg.stem}, batch {batch}", cfg, inference_row, Work(cfg, batch, device, folder))
         if device == "cpu":
+            if not rows or "parts" in rows:
+                cv2.setNumThreads(1)
+                pipeline = parts.pipeline_rows(folder, FASTEST, SHARED / "zoo/yolov3.cfg") if FASTEST.exists() else ()
+                for title, row in itertools.chain(parts.layer_rows(folder), pipeline):
+                    click.echo(f"{title:<44}{row}")
+            video = "detect", FASTEST, FASTEST.with_suffix(".weights"), "film.avi"
+            show("process detect, a video of 256 frames", FASTEST, process_row, folder, *video)
             show("process --help", JNET, process_row, folder, "--help")
             show("process detect, empty cache", JNET, process_row, folder, "detect", cold=True)
             for command, cfg, images in (

@@ -53,9 +53,9 @@ if hasattr(os, "register_at_fork"):
 
 
 def aligned_floats(count: int) -> np.ndarray:
-    """Zeros that start on a cache line, with slack around them for kernels that read a whole vector."""
+    """Zeros that start on a cache line, with slack behind them for kernels that read a whole last vector."""
     spare = np.zeros(count + 128, np.float32)
-    return spare[16 + -spare.ctypes.data % 64 // 4 :][:count]
+    return spare[-spare.ctypes.data % 64 // 4 :][:count]
 
 
 class Schedule(NamedTuple):

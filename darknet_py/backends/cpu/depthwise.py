@@ -17,7 +17,6 @@ from darknet_py.backends.cpu.blocks import (
     spill_copy,
     task_size,
 )
-from darknet_py.backends.cpu.depthwise_in_place import reads_in_place, sum_rows
 from darknet_py.backends.cpu.epilogue import Output, finish, output_of
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
 from darknet_py.jit.kernel import Kernel
@@ -102,38 +101,20 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
     out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.slope, a.out.image, a.out.row, a.out.pixel)
     runs, run = (1, g.out_width * g.groups) if out.pixel == g.groups else (g.out_width, g.groups)
     row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
-    end, in_place = min(g.out_height, (share + 1) * a.rows), reads_in_place(g)
+    end = min(g.out_height, (share + 1) * a.rows)
     for top in range(share * a.rows, end, ROWS):
         rows = min(ROWS, end - top)
-        corner = a.x + (image * g.in_height + top + g.origin_y) * g.in_width * g.groups
-        if not in_place:
-            gather_band(g, a.x, image, top, rows, band)
+        gather_band(g, a.x, image, top, rows, band)
         for index in range(runs):
             channel, start = 0, image * out.image + top * out.row + index * out.pixel
             for at in range(0, run, LANES):
                 source = band + (index * run + at)
-                if in_place:
-                    _sum_in_place(g, rows, corner, top + g.origin_y, index * run + at, weights + channel, pitch, sums)
-                elif rows > ROWS // 2:
+                if rows > ROWS // 2:
                     _sum_taps(ROWS, taps, offsets, source, row_step, weights + channel, pitch, sums)
                 else:
                     _sum_taps(ROWS // 2, taps, offsets, source, row_step, weights + channel, pitch, sums)
                 finish(out, sums, LANES, rows, start + at, out.row, channel, run - at)
                 channel += advance - (g.groups if channel + advance >= g.groups else 0)
-
-
-def _sum_in_place(
-    g: Geometry, rows: int, corner: Floats, top: int, at: int, weights: Floats, pitch: int, result: Floats
-) -> None:
-    if g.taps_y == 3 and rows > ROWS // 2:
-        sum_rows(g, 3, ROWS, corner, top, at, weights, pitch, result)
-    elif g.taps_y == 3:
-        sum_rows(g, 3, ROWS // 2, corner, top, at, weights, pitch, result)
-    else:
-        for i in range(0, rows, ROWS // 2):
-            sum_rows(
-                g, 5, ROWS // 2, corner + i * g.in_width * g.groups, top + i, at, weights, pitch, result + i * LANES
-            )
 
 
 def _sum_taps(
