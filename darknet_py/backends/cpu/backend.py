@@ -20,6 +20,7 @@ from darknet_py.backends.cpu import (
     update,
     winograd,
 )
+from darknet_py.backends.cpu.grouping import with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch
@@ -84,7 +85,10 @@ class CpuBackend:
         return int(psutil.virtual_memory().total)
 
     def lower(self, primitive: p.Primitive) -> Iterable[Launch]:
-        return _LOWERINGS[type(primitive)](primitive)
+        convolves = isinstance(primitive, p.Convolve | p.ConvolveBackwardData | p.ConvolveBackwardWeights)
+        for op in with_wide_groups(primitive) if convolves else [primitive]:  # type: ignore[arg-type]
+            fixed = all(tensor.buffer.fixed for tensor in op.outputs())
+            yield from (launch._replace(once=launch.once or fixed) for launch in _LOWERINGS[type(op)](op))
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
         return Program([launch.call for launch in launches], address_of)

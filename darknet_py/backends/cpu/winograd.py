@@ -29,40 +29,49 @@ POINTS = 36
 SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets
 
 
+def tiles_along(side: int, dilation: int) -> int:
+    """With a dilation d, a tile takes every d-th pixel, and d tiles interleave."""
+    return side // (4 * dilation) * dilation + min(side % (4 * dilation), dilation)
+
+
 def tile_count(g: Geometry) -> int:
-    return g.images * ceil_div(g.out_height, 4) * ceil_div(g.out_width, 4)
+    return g.images * tiles_along(g.out_height, g.step_y) * tiles_along(g.out_width, g.step_x)
 
 
 def suits(g: Geometry) -> bool:
     """Whether it saves work, once the transforms and the tiles' overhang are paid for."""
-    plain = (g.groups, g.taps_y, g.taps_x, g.stride_y, g.stride_x, g.step_y, g.step_x) == (1, 3, 3, 1, 1, 1, 1)
-    return plain and min(g.channels, g.filters) >= 12 and min(g.out_height, g.out_width) >= 3
+    plain = (g.groups, g.taps_y, g.taps_x, g.stride_y, g.stride_x, g.step_y) == (1, 3, 3, 1, 1, g.step_x)
+    return plain and min(g.channels, g.filters) >= 12 and g.images * g.out_height * g.out_width >= 7 * tile_count(g)
 
 
 def locate(g: Geometry, tile: int) -> tuple[int, int, int]:
     """A tile's image, and its first output row and column."""
-    line, j = divmod(tile, ceil_div(g.out_width, 4))
-    image, i = divmod(line, ceil_div(g.out_height, 4))
-    return image, 4 * i, 4 * j
+    line, j = divmod(tile, tiles_along(g.out_width, g.step_x))
+    image, i = divmod(line, tiles_along(g.out_height, g.step_y))
+    if g.step_x == 1:
+        return image, 4 * i, 4 * j
+    return image, 4 * i - 3 * (i % g.step_y), 4 * j - 3 * (j % g.step_x)
 
 
 def transform_tile(
-    transform: Transform, side: int, image: Floats, height: int, width: int, pixel: int,
+    transform: Transform, side: int, step: int, image: Floats, height: int, width: int, pixel: int,
     top: int, left: int, channels: int, points: Floats, plane: int,
 ) -> None:  # fmt: skip
     """points[point * plane + channel] from the square at (top, left), which may hang over the image's edge."""
-    corner = image + (top * width + left) * pixel
-    if top >= 0 and left >= 0 and top + side <= height and left + side <= width:
+    corner, down, across = image + (top * width + left) * pixel, step * width * pixel, step * pixel
+    if top >= 0 and left >= 0 and top + (side - 1) * step < height and left + (side - 1) * step < width:
         for c in range(0, channels, LANES):
-            both_sides(transform, side, 6, corner + c, width * pixel, pixel, points + c, plane)
+            both_sides(transform, side, 6, corner + c, down, across, points + c, plane)
         return
     padded = local_vectors()
     for index in range(side * side):
         store(padded + index * LANES, splat(0.0))
+    first_i, end_i = max(0, ceil_div(-top, step)), min(side, ceil_div(height - top, step))
+    first_j, end_j = max(0, ceil_div(-left, step)), min(side, ceil_div(width - left, step))
     for c in range(0, channels, LANES):
-        for i in range(max(0, -top), min(side, height - top)):
-            for j in range(max(0, -left), min(side, width - left)):
-                store(padded + (i * side + j) * LANES, load(corner + ((i * width + j) * pixel + c)))
+        for i in range(first_i, end_i):
+            for j in range(first_j, end_j):
+                store(padded + (i * side + j) * LANES, load(corner + (i * down + j * across + c)))
         both_sides(transform, side, 6, padded, side * LANES, LANES, points + c, plane)
 
 
@@ -74,7 +83,7 @@ def transform_inputs(
     for t in range(count):
         image, i, j = locate(g, first + t)
         transform_tile(
-            input_to_points, 6, x + image * g.in_height * g.in_width * g.in_pitch, g.in_height, g.in_width,
+            input_to_points, 6, g.step_x, x + image * g.in_height * g.in_width * g.in_pitch, g.in_height, g.in_width,
             g.in_pitch, i + g.origin_y, j + g.origin_x, channels, points + t * pitch, plane,
         )  # fmt: skip
 
@@ -144,12 +153,13 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
 def _write_tile(a: Winograd, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
     image, top, left = locate(a.g, tile)
     corner, pixels = image * a.out.image + top * a.out.row + left * a.out.pixel + column, local_vectors()
-    rows, length = min(4, a.g.out_height - top), min(4, a.g.out_width - left)
+    step = a.g.step_x
+    rows, length = min(4, ceil_div(a.g.out_height - top, step)), min(4, ceil_div(a.g.out_width - left, step))
     for k in range(0, columns, LANES):
         both_sides(points_to_output, 6, 4, sums + k, 6 * plane, plane, pixels, LANES)
         for i in range(rows):
-            at = corner + i * a.out.row + k
-            finish(a.out, pixels + 4 * i * LANES, LANES, length, at, a.out.pixel, column + k, columns - k)
+            at = corner + i * step * a.out.row + k
+            finish(a.out, pixels + 4 * i * LANES, LANES, length, at, step * a.out.pixel, column + k, columns - k)
 
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
@@ -202,7 +212,7 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
                 image, i, j = locate(g, first + t)
                 dy = a.dy + (image * g.out_height * g.out_width * g.filters + part * a.filters + column)
                 transform_tile(
-                    output_to_points, 4, dy, g.out_height, g.out_width, g.filters, i, j, columns,
+                    output_to_points, 4, g.step_x, dy, g.out_height, g.out_width, g.filters, i, j, columns,
                     deltas + t * a.width, delta_plane,
                 )  # fmt: skip
             for point in range(POINTS):

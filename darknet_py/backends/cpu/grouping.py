@@ -1,0 +1,32 @@
+"""Groups narrower than a vector, as in ResNeXt, are joined into wider ones whose weights are mostly zeros."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from darknet_py.jit.simd import LANES
+from darknet_py.plan.primitives import Contract, Convolve, ConvolveBackwardData, ConvolveBackwardWeights, Primitive
+from darknet_py.plan.tensor import Tensor
+
+
+def with_wide_groups(op: Convolve | ConvolveBackwardData | ConvolveBackwardWeights) -> Iterator[Primitive]:
+    """Primitives that together do what `op` does."""
+    weights = op.dweights if isinstance(op, ConvolveBackwardWeights) else op.weights
+    size_y, size_x, channels, all_filters = weights.shape
+    groups = (op.dx if isinstance(op, ConvolveBackwardData) else op.x).channels // channels
+    filters = all_filters // groups
+    joined = math.gcd(groups, 1 << (max(LANES // filters, 1).bit_length() - 1))
+    if joined == 1 or channels == filters == 1:  # depthwise has kernels of its own
+        yield op
+        return
+    wide = Tensor.new(size_y, size_x, joined * channels, all_filters, fixed=weights.buffer.fixed)
+    narrow = weights.reshape(size_y * size_x, channels, groups // joined, joined, filters)
+    strides = (wide.strides[1], all_filters, joined * filters, channels * all_filters + filters, 1)
+    diagonal = replace(wide, shape=narrow.shape, strides=strides)
+    yield Contract(wide, None, scale=0.0)
+    if isinstance(op, ConvolveBackwardWeights):
+        yield replace(op, dweights=wide)
+        yield Contract(narrow, diagonal, addend=narrow)
+    else:
+        yield Contract(diagonal, narrow)
+        yield replace(op, weights=wide)
