@@ -32,7 +32,8 @@ from darknet_py.jit.simd import LANES
 from darknet_py.resources import shipped
 
 SHARED = Path(os.environ.get("DARKNET_PY_SHARED", "shared")).resolve()
-FASTEST, TINY = SHARED / "models/yolo-fastest/yolo-fastest-1.1.cfg", SHARED / "models/tiny-darknet/tiny.cfg"
+FASTEST = SHARED / "models/yolo-fastest/yolo-fastest-1.1.cfg"
+TINY = SHARED / "models/tiny-darknet/tiny.cfg"
 JNET, V4_TINY = shipped("cfg") / "jnet19.cfg", SHARED / "zoo/yolov4-tiny.cfg"
 TRAINING = {
     "cpu": [(JNET, 16), (JNET, 128), (V4_TINY, 8), (FASTEST, 16), (shipped("cfg") / "yolo-d-tiny.cfg", 8)],
@@ -83,10 +84,8 @@ def inference_row(work: Work) -> str:
             "OpenVINO": contenders.infer_openvino,
             "OpenCV": contenders.infer_opencv,
         }
-    ours, times = (
-        measure(contenders.infer_ours, work, 2)[0],
-        {name: measure(make, work, 2)[0] for name, make in peers.items()},
-    )
+    ours = measure(contenders.infer_ours, work, 2)[0]
+    times = {name: measure(make, work, 2)[0] for name, make in peers.items()}
     cells = [f"{1e3 * ours:.2f} ms", *(f"{name} {1e3 * took:.2f}" for name, took in times.items())]
     return " | ".join(cells + ([f"{min(times.values()) / ours:.2f}x the fastest"] if times else []))
 

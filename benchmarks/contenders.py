@@ -132,7 +132,8 @@ def infer_openvino(work: Work) -> Step:
         "INFERENCE_NUM_THREADS": thread_count(),
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request, x = openvino.Core().compile_model(work.onnx, "CPU", options).create_infer_request(), work.input()
+    request = openvino.Core().compile_model(work.onnx, "CPU", options).create_infer_request()
+    x = work.input()
     return lambda: request.infer([x], share_inputs=True)
 
 

@@ -32,11 +32,13 @@ def moving_layer(photo: np.ndarray, random: np.random.Generator) -> tuple[np.nda
 
 def make_pair(photos: list[Path], random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     back, front = (moving_layer(read_image(photos[i]), random) for i in random.integers(len(photos), size=2))
-    centre, axes = random.integers(0, (WIDTH, HEIGHT)).tolist(), random.integers(12, 36, 2).tolist()
+    centre = random.integers(0, (WIDTH, HEIGHT)).tolist()
+    axes = random.integers(12, 36, 2).tolist()
     mask = cv2.ellipse(np.zeros((HEIGHT, WIDTH), np.uint8), centre, axes, random.uniform(0, 180), 0, 360, 1, -1)
     moved = cv2.warpAffine(mask, front[2], (WIDTH, HEIGHT))
     flows = [cv2.transform(GRID, layer[2]) - GRID for layer in (front, back)]
-    first, second = np.where(mask[..., None], front[0], back[0]), np.where(moved[..., None], front[1], back[1])
+    first = np.where(mask[..., None], front[0], back[0])
+    second = np.where(moved[..., None], front[1], back[1])
     return first, second, np.where(mask[..., None], *flows)
 
 

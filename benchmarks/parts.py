@@ -77,10 +77,8 @@ def pipeline_rows(folder: Path, detector: Path, large: Path) -> Iterator[tuple[s
         1,
     )
     x = np.zeros((8, 3, network.engine.settings.height, network.engine.settings.width), np.float32)
-    forward, decode = (
-        seconds(lambda: network.forward(x)) / 8,
-        seconds(lambda: list(map(read_image, map(Path, photos[:50]))), 1) / 50,
-    )
+    forward = seconds(lambda: network.forward(x)) / 8
+    decode = seconds(lambda: list(map(read_image, map(Path, photos[:50]))), 1) / 50
     yield (
         "mAP on 500 photos",
         f"{1e3 * took / len(photos):.2f} ms an image | forward {1e3 * forward:.2f} | decoding, "
@@ -88,7 +86,8 @@ def pipeline_rows(folder: Path, detector: Path, large: Path) -> Iterator[tuple[s
     )
 
     (engine := _engine(large, batch=1, subdivisions=1)).save(weights := folder / "large.weights")
-    took, floor = seconds(lambda: engine.load(weights), 2), seconds(lambda: np.fromfile(weights, np.float32), 2)
+    took = seconds(lambda: engine.load(weights), 2)
+    floor = seconds(lambda: np.fromfile(weights, np.float32), 2)
     yield f"load {weights.stat().st_size * 1e-6:.0f} MB of weights", f"{took:.2f} s | reading the file {floor:.2f}"
     learner, sides = Learner(engine), iter([416, 448] * 3)
     same = seconds(lambda: learner.step(np.zeros((1, 416, 448, 3), np.uint8), [boxes]), 2)

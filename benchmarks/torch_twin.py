@@ -16,7 +16,8 @@ ACTIVATIONS = {
 
 
 def _module(layer: Layer, ops: list[Primitive]) -> nn.Module:
-    section, first = layer.section, next((op for op in ops if op.layer == layer.index), None)
+    section = layer.section
+    first = next((op for op in ops if op.layer == layer.index), None)
     if isinstance(first, Convolve):
         w, inputs, normalized = first.window, first.x.channels, section.flag("batch_normalize")
         groups, filters = inputs // first.weights.shape[2], first.y.channels
@@ -24,10 +25,8 @@ def _module(layer: Layer, ops: list[Primitive]) -> nn.Module:
         norm = [nn.BatchNorm2d(filters)] if normalized else []
         return nn.Sequential(convolution, *norm, ACTIVATIONS[section.text("activation")]())
     if isinstance(first, Pool):
-        pool, keeps_size = (
-            nn.MaxPool2d(first.window[:2], first.window[2:4], first.window[4:6]),
-            first.window[:4] == (2, 2, 1, 1),
-        )
+        pool = nn.MaxPool2d(first.window[:2], first.window[2:4], first.window[4:6])
+        keeps_size = first.window[:4] == (2, 2, 1, 1)
         return nn.Sequential(nn.ConstantPad2d((0, 1, 0, 1), -1e30), pool) if keeps_size else pool
     if layer.kind == "upsample":
         return nn.Upsample(scale_factor=section.integer("stride", 2))

@@ -23,7 +23,9 @@ class Resizing(NamedTuple):
 @Kernel
 def resize_rows(a: Resizing, task: int, scratch: Floats) -> None:
     for row in range(a.height):
-        upper, lower, down = a.image + a.rows[2 * row], a.image + a.rows[2 * row + 1], a.row_shares[row]
+        upper = a.image + a.rows[2 * row]
+        lower = a.image + a.rows[2 * row + 1]
+        down = a.row_shares[row]
         result = a.result + row * a.length
         for i in range(a.length):
             left, right, across = a.columns[2 * i], a.columns[2 * i + 1], a.column_shares[i]
@@ -40,7 +42,8 @@ def _neighbours(source: int, resized: int, first: int, count: int) -> tuple[np.n
 
 def _window(image: np.ndarray, resized: tuple[int, int], size: tuple[int, int]) -> np.ndarray:
     """The central `size` (width, height) of the image at the size `resized`, as floats from 0 to 1."""
-    (height, width, channels), result = image.shape, np.empty((size[1], size[0], image.shape[2]), np.float32)
+    height, width, channels = image.shape
+    result = np.empty((size[1], size[0], image.shape[2]), np.float32)
     rows, row_shares = _neighbours(height, resized[1], (resized[1] - size[1]) // 2, size[1])
     columns, shares = _neighbours(width, resized[0], (resized[0] - size[0]) // 2, size[0])
     columns = columns[:, None] * channels + np.arange(channels, dtype=np.int32)[:, None]
@@ -60,7 +63,8 @@ def centre_crop(image: np.ndarray, width: int, height: int) -> np.ndarray:
     """The short side is brought to the network's width. If that leaves too few rows, the last ones repeat."""
     h, w = image.shape[:2]
     resized = (width, h * width // w) if w < h else (w * width // h, width)
-    crop, missing = _window(image, resized, (width, min(height, resized[1]))), max(0, height - resized[1])
+    crop = _window(image, resized, (width, min(height, resized[1])))
+    missing = max(0, height - resized[1])
     return np.pad(crop, ((missing // 2, missing - missing // 2), (0, 0), (0, 0)), "edge") if missing else crop
 
 

@@ -18,7 +18,8 @@ def classify(
     setup.load(engine := setup.engine(cfg), weights)
     engine.layout.require_task("classify")
     source, inputs = find_names(weights, data, names, "classify"), Images(images)
-    network, top = Network(engine, source.names), top or source.integer("top", 1 if setup.as_darknet else 5)
+    network = Network(engine, source.names)
+    top = top or source.integer("top", 1 if setup.as_darknet else 5)
     if 0 < len(source.names) < engine.layout.classes:
         remark(f"{cfg} has {engine.layout.classes} outputs. Only the {len(source.names)} that have names are ranked.")
     if letter_box is None and setup.as_darknet:  # scripts get the numbers of AlexeyAB's Darknet

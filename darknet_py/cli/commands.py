@@ -88,7 +88,8 @@ def flow(setup: o.Setup, cfg: Path, weights: Path, pair: tuple[Path, Path], out:
     if out.suffix.lower() != ".flo":
         raise click.BadParameter("must end in .flo. Name the picture with --picture.", param_hint="--out")
     setup.load(engine := setup.engine(cfg), weights)
-    vectors, picture = Network(engine).flow(*pair), picture or out.with_name(f"{out.name}.png")
+    vectors = Network(engine).flow(*pair)
+    picture = picture or out.with_name(f"{out.name}.png")
     for path in (out, picture):
         check_output(path, [*pair, cfg, weights])
     write_flo(out, vectors)

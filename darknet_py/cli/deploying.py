@@ -44,7 +44,8 @@ def export(setup: Setup, cfg: Path, weights: Path, out: Path, data: Path | None,
     check_output(out, [cfg, weights, data, names])
     setup.load(engine := setup._replace(device="cpu").engine(cfg), weights)
     listed = [] if engine.layout.task == "flow" else find_names(weights, data, names, engine.layout.task).names
-    content, verdict = model.to_onnx(Network(engine, listed)), "It was not checked, as onnxruntime is not installed."
+    content = model.to_onnx(Network(engine, listed))
+    verdict = "It was not checked, as onnxruntime is not installed."
     if importlib.util.find_spec("onnxruntime"):
         if not (difference := model.difference_in_onnxruntime(engine, content)) <= model.TOLERANCE:
             raise DarknetError(

@@ -40,7 +40,8 @@ def detect(
     if cfg is None:
         sample, on_sample = shipped("data"), camera is None
         remark(f"No network given: running the shipped Fashion-MNIST detector{' on the shipped picture' * on_sample}.")
-        cfg, weights = shipped("cfg") / "fashion-detector.cfg", sample / "fashion-detector.weights"
+        cfg = shipped("cfg") / "fashion-detector.cfg"
+        weights = sample / "fashion-detector.weights"
         images, names = [str(sample / "scene.png")] * on_sample, sample / "fashion.names"
         save_labels = overwrite_labels = False
     if weights is None:
@@ -94,7 +95,8 @@ def _detect_in_video(
     video: Video, film: Path | None, out: Path, time_limit: int | None,
 ) -> None:  # fmt: skip
     """Ctrl-C finishes the frames in hand and closes both files, since that is how a camera is stopped."""
-    writer, deadline = film and VideoWriter(film, video.rate), time.monotonic() + (time_limit or math.inf)
+    writer = film and VideoWriter(film, video.rate)
+    deadline = time.monotonic() + (time_limit or math.inf)
     with deferred_signals() as signals, JsonList(out) as entries, writer or nullcontext(), Painter(network) as painter:
         for pixels, rows in find(video.frames(lambda: bool(signals) or time.monotonic() > deadline)):
             frame = {"frame_id": entries.count + 1, "filename": video.name}

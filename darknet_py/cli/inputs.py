@@ -31,7 +31,8 @@ PROMPT = "Enter Image Path: "
 
 def find_names(weights: Path, data: Path | None, names: Path | None, task: str) -> Source:
     """From --names, --data, the run that made the weights, or the .data file that Darknet assumes."""
-    assumed, trained = Path("cfg", "coco.data" if task == "detect" else "imagenet1k.data"), names_beside(weights)
+    assumed = Path("cfg", "coco.data" if task == "detect" else "imagenet1k.data")
+    trained = names_beside(weights)
     if file := names or (None if data else trained):
         return Source(listed := read_names(file), listed, file)
     source = open_source(data or assumed, task, trained) if data or assumed.is_file() else Source([], [])
@@ -58,7 +59,8 @@ class Images:
     def _expand(self, argument: str) -> list[str]:
         if not os.path.isdir(argument):
             return [argument]
-        found, own = images_under(Path(argument)), self._own_output and Path(os.path.abspath(self._own_output))
+        found = images_under(Path(argument))
+        own = self._own_output and Path(os.path.abspath(self._own_output))
         if own and own.exists() and not Path(os.path.abspath(argument)).is_relative_to(own):
             found = [path for path in found if not Path(os.path.abspath(path)).is_relative_to(own)]
         if not found:

@@ -26,7 +26,9 @@ class Painter:
     """Draws a few pictures behind the caller, in order. Leaving the `with` waits for them all."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._thread, self._waiting = network, ThreadPoolExecutor(1), deque[Future[None]]()
+        self._network = network
+        self._thread = ThreadPoolExecutor(1)
+        self._waiting = deque[Future[None]]()
 
     def __enter__(self) -> Self:
         return self

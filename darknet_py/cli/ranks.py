@@ -1,5 +1,4 @@
-"""Training as one rank of an MPI job: starting the ranks, sharing out devices and subdivisions, "
-"and failing together."""
+"""Training as one rank of an MPI job: starting the ranks, sharing out subdivisions, and failing together."""
 
 import contextlib
 import logging

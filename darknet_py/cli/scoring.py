@@ -35,7 +35,8 @@ def open_test(
 ) -> tuple[Network, Source, dict[str, Examples]]:
     """The network, and the examples under "valid" and perhaps "difficult"."""
     setup.load(engine := setup.engine(cfg), weights)
-    source, faults = open_source(data, engine.layout.task, names_beside(weights)), list[str]()
+    source = open_source(data, engine.layout.task, names_beside(weights))
+    faults = list[str]()
     if source.is_sample:
         remark("No --data given: using the embedded sample's " + ("classes." if listing else "test images."))
     elif not (listing or source.has("valid")) and source.has("train"):
@@ -88,13 +89,17 @@ def _test_classifier(
     network: Network, examples: Examples, top: int, classes: int, running: bool, plot: Path | None
 ) -> dict[str, Any]:
     """Darknet prints the running accuracies after every image. Our own spelling prints the last of those lines."""
-    verdicts, first, within, pairs = metrics.verdicts(network, examples), 0, 0, Counter[tuple[int, int]]()
+    verdicts = metrics.verdicts(network, examples)
+    first = 0
+    within = 0
+    pairs = Counter[tuple[int, int]]()
     for index, verdict in enumerate(verdicts if running and sys.stdout.isatty() else with_bar(verdicts, examples)):
         first, within = first + (verdict.rank == 0), within + (verdict.rank < top)
         pairs[examples.truth[index], verdict.predicted] += 1
         if running or index + 1 == len(examples):
             tqdm.write(f"{index}: top 1: {first / (index + 1):f}, top {top}: {within / (index + 1):f}")
-    names, counts = [network.name_of(k) for k in range(classes)], examples.class_counts(classes).tolist()
+    names = [network.name_of(k) for k in range(classes)]
+    counts = examples.class_counts(classes).tolist()
     if plot:
         from darknet_py.training.charts import confusion_chart
 
@@ -136,8 +141,12 @@ def _detector_figures(
 
 
 def _report_map(network: Network, report: metrics.MapReport, options: metrics.MapOptions) -> None:
-    right, wrong, truths = report.true_positives.sum(), report.false_positives.sum(), report.truths.sum()
-    precision, recall, present = right / max(right + wrong, 1), right / max(truths, 1), report.truths > 0
+    right = report.true_positives.sum()
+    wrong = report.false_positives.sum()
+    truths = report.truths.sum()
+    precision = right / max(right + wrong, 1)
+    recall = right / max(truths, 1)
+    present = report.truths > 0
     method = f"{options.points} Recall-points" if options.points else "Area-Under-Curve for each unique Recall"
     lines = [
         *head_lines(network),

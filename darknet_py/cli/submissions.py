@@ -23,7 +23,8 @@ def write_results(setup: Setup, data: Path, cfg: Path, weights: Path, out: str |
     setup.load(engine := setup.engine(cfg), weights)
     source, classes = open_source(data, "detect"), engine.layout.classes
     assert source.data
-    network, folder = Network(engine, source.names), source.data.folder("results", "results")
+    network = Network(engine, source.names)
+    folder = source.data.folder("results", "results")
     as_coco = source.data.choice("eval", "voc", ("voc", "coco")) == "coco"
     listing = read_listing(source.location("valid"), by_class_folder=False)
     paths = [resolve(name, listing.origin) for _, name in listing.entries]

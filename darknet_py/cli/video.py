@@ -25,7 +25,8 @@ class Video:
         self._capture = cv2.VideoCapture(source)
         if not self._capture.isOpened():
             raise DarknetError(f"{self.name}: cannot be opened as video. It may be damaged, absent or in use.")
-        rate, self._count = self._capture.get(cv2.CAP_PROP_FPS), int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))
+        rate = self._capture.get(cv2.CAP_PROP_FPS)
+        self._count = int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))
         self.rate = rate if 0 < rate < 1000 else 25
 
     def frames(self, stopped: Callable[[], bool]) -> Iterator[np.ndarray]:

@@ -15,7 +15,8 @@ def find_anchors(sizes: np.ndarray, count: int) -> tuple[np.ndarray, float]:
         raise DarknetError(f"{count} anchors need as many different box sizes, and the labels have {len(distinct)}.")
     results = []
     for seed in range(STARTS if len(distinct) < 50000 else 1):
-        centres, nearest = np.random.default_rng(seed).choice(distinct, count, replace=False), np.zeros(0, int)
+        centres = np.random.default_rng(seed).choice(distinct, count, replace=False)
+        nearest = np.zeros(0, int)
         for _ in range(MOST_ROUNDS):
             overlaps = iou((0, 0, *distinct.T[..., None]), (0, 0, *centres.T))
             if np.array_equal(nearest, nearest := overlaps.argmax(1)):

@@ -13,11 +13,15 @@ from darknet_py.layers.settings import Augmentation
 
 def random_crop(image: np.ndarray, a: Augmentation, chance: Random, width: int, height: int) -> np.ndarray:
     """Darknet's crop of a square, its flip and its resize to the network, as one warp."""
-    (h, w, channels), side, aspect = image.shape, max(width, height), random_factor(chance, a.aspect)
+    h, w, channels = image.shape
+    side = max(width, height)
+    aspect = random_factor(chance, a.aspect)
     scale = chance.randint(*sorted((a.min_crop, a.max_crop))) / max(1, int(min(h, w * aspect)))
     angle = math.radians(chance.uniform(-a.angle, a.angle))
     dx, dy = (chance.uniform(-1, 1) * max(0, (extent - side) / 2) for extent in (w * scale / aspect, h * scale))
-    step_x, step_y, start_x = (side - 1) / max(width - 1, 1), (side - 1) / max(height - 1, 1), 0
+    step_x = (side - 1) / max(width - 1, 1)
+    step_y = (side - 1) / max(height - 1, 1)
+    start_x = 0
     if a.flip and chance.random() < 0.5:
         step_x, start_x = -step_x, side - 1
     # Before the turn, pixel (x, y) is at (px * x + p, qy * y + q) from the image's centre.

@@ -26,10 +26,13 @@ class DetectorAugmenter:
 
     def example(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """The image, and rows of class, cx, cy, w, h."""
-        a, chance, whole = self.options, self.chance, (slice(0, self.height), slice(0, self.width))
+        a = self.options
+        chance = self.chance
+        whole = (slice(0, self.height), slice(0, self.width))
         mixed = (a.mosaic or a.mixup) and chance.random() < 0.5
         if mixed and a.mosaic:
-            regions, indices = random_cut(chance, self.width, self.height), [index, *(self._other() for _ in range(3))]
+            regions = random_cut(chance, self.width, self.height)
+            indices = [index, *(self._other() for _ in range(3))]
             parts = [
                 self._view(i, region, quadrant)
                 for quadrant, (i, region) in enumerate(zip(indices, regions, strict=True))
@@ -59,12 +62,11 @@ class DetectorAugmenter:
 
     def _view(self, index: int, region: Region, quadrant: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """What `region` shows of an augmented image, and its boxes. A quadrant shows the image's opposite corner."""
-        image, boxes, network = (
-            self.examples.load(index),
-            self.examples.truth[index],
-            np.array([self.width, self.height]),
-        )
-        size, corner = np.array(image.shape[1::-1]), np.array([region[1].start, region[0].start])
+        image = self.examples.load(index)
+        boxes = self.examples.truth[index]
+        network = np.array([self.width, self.height])
+        size = np.array(image.shape[1::-1])
+        corner = np.array([region[1].start, region[0].start])
         extent = np.array([region[1].stop, region[0].stop]) - corner
         insets = self._insets(size)
         scale = network / (size - insets.sum(0))
@@ -80,7 +82,8 @@ class DetectorAugmenter:
             start[0], scale[0] = start[0] + size[0] * scale[0], -scale[0]
 
         shift = start - corner + (scale - 1) / 2  # between pixel centres
-        matrix, ground = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]]), cv2.mean(image[::8, ::8])
+        matrix = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]])
+        ground = cv2.mean(image[::8, ::8])
         pixels = cv2.warpAffine(image, matrix, extent.clip(1).tolist(), borderValue=ground).reshape(
             -1, max(extent[0], 1), image.shape[2]
         )

@@ -14,7 +14,10 @@ from darknet_py.errors import DarknetError, remark
 
 
 def _class_faults(engine: Engine, source: Source) -> Iterator[str]:
-    cfg, outputs, count, data = engine.cfg.path, engine.layout.classes, len(source.labels), source.data
+    cfg = engine.cfg.path
+    outputs = engine.layout.classes
+    count = len(source.labels)
+    data = source.data
     names = "the embedded sample" if source.is_sample else source.names_file or "the data folder"
     if engine.layout.task == "classify":
         if data and not count:

@@ -19,11 +19,9 @@ def random_factor(chance: Random, limit: float) -> float:
 def recoloured(image: np.ndarray, a: Augmentation, chance: Random) -> np.ndarray:
     if a.hue == 0 and a.saturation == a.exposure == 1:
         return image
-    turn, saturation, exposure = (
-        chance.uniform(-a.hue, a.hue),
-        random_factor(chance, a.saturation),
-        random_factor(chance, a.exposure),
-    )
+    turn = chance.uniform(-a.hue, a.hue)
+    saturation = random_factor(chance, a.saturation)
+    exposure = random_factor(chance, a.exposure)
     if image.shape[2] == 1:
         return cv2.convertScaleAbs(image, alpha=exposure)[..., None]
     # OpenCV's plain 8-bit HSV has hues 0 to 179, and makes the round trip without a drift.

@@ -41,7 +41,9 @@ def possible_sizes(engine: Engine) -> list[tuple[int, int]]:
 
 def input_size(engine: Engine, seed: int, iteration: int) -> tuple[int, int]:
     """Width and height after `iteration` iterations. With `random` they change, and are largest first and last."""
-    s, limit, start = engine.settings, _largest_factor(engine), iteration - iteration % RESIZE_PERIOD
+    s = engine.settings
+    limit = _largest_factor(engine)
+    start = iteration - iteration % RESIZE_PERIOD
     if not limit:
         return s.width, s.height
     largest = start == 0 or start > s.schedule.max_batches - LARGEST_AT_END
@@ -55,7 +57,8 @@ class Loader:
 
     def batches(self, first: int, places: range | None = None) -> Generator[tuple[np.ndarray, list[Any]], None, None]:
         """NHWC bytes and a truth for each image, or those at `places`, for every iteration after the `first` ones."""
-        wanted, threads = places or range(self._engine.settings.batch), max(1, thread_count() - 1)
+        wanted = places or range(self._engine.settings.batch)
+        threads = max(1, thread_count() - 1)
         size = -(-len(wanted) // threads)
         starts = range(0, len(wanted), size)
         shares = ((iteration, wanted[at : at + size]) for iteration in itertools.count(first) for at in starts)

@@ -32,7 +32,8 @@ def _cut_outs(split: str) -> list[np.ndarray]:
 
 def _arrange(split: str, scene: int) -> list[tuple[int, int, int, int, int]]:
     """The item, left, top, width and height of each garment in a scene. They do not overlap."""
-    chance, placed = random.Random(f"{split} {scene}"), list[tuple[int, int, int, int, int]]()
+    chance = random.Random(f"{split} {scene}")
+    placed = list[tuple[int, int, int, int, int]]()
     for _ in range(chance.randint(2, 12)):
         item, scale = chance.randrange(len(_cut_outs(split))), chance.uniform(1.5, 3.6)
         h, w = (round(side * scale) for side in _cut_outs(split)[item].shape)
@@ -66,5 +67,6 @@ def sample_examples(split: str, needs: Needs) -> Examples:
         return np.asarray(np.divide(rows, (1, *[SCENE_SIDE] * 4)), np.float32)
 
     scenes = range(SCENES[split])
-    paths, truth = [f"sample/{split}/scene-{i}" for i in scenes], [boxes(scene) for scene in scenes]
+    paths = [f"sample/{split}/scene-{i}" for i in scenes]
+    truth = [boxes(scene) for scene in scenes]
     return Examples(paths, truth, lambda scene: with_channels(compose_scene(split, scene), needs.channels))

@@ -61,7 +61,8 @@ def overlap_deltas(kind: int, box: Box, truth: Box) -> tuple[float, float, float
     shared_w, enclosing_w = spans(box[0], box[2], truth[0], truth[2])
     shared_h, enclosing_h = spans(box[1], box[3], truth[1], truth[3])
     dx, dw = _axis_deltas(kind, box, truth, shared_w, shared_h, enclosing_w, enclosing_h)
-    turned_box, turned_truth = (box[1], box[0], box[3], box[2]), (truth[1], truth[0], truth[3], truth[2])
+    turned_box = (box[1], box[0], box[3], box[2])
+    turned_truth = (truth[1], truth[0], truth[3], truth[2])
     dy, dh = _axis_deltas(kind, turned_box, turned_truth, shared_h, shared_w, enclosing_h, enclosing_w)
     if kind == CIOU:
         shared = shared_w * shared_h
@@ -76,12 +77,15 @@ def _axis_deltas(
 ) -> tuple[float, float]:
     """For x and w. As in Darknet, the shared lengths are not clamped at 0."""
     shared, enclosing = shared_w * shared_h, enclosing_w * enclosing_h
-    union, disjoint = box[2] * box[3] + truth[2] * truth[3] - shared, shared_w <= 0 or shared_h <= 0
-    diagonal, distance = enclosing_w**2 + enclosing_h**2, (box[0] - truth[0]) ** 2 + (box[1] - truth[1]) ** 2
+    union = box[2] * box[3] + truth[2] * truth[3] - shared
+    disjoint = shared_w <= 0 or shared_h <= 0
+    diagonal = enclosing_w**2 + enclosing_h**2
+    distance = (box[0] - truth[0]) ** 2 + (box[1] - truth[1]) ** 2
     centre = size = 0.0
     for side in (-1.0, 1.0):  # the left and right edges
         beyond = side * (box[0] - truth[0]) + (box[2] - truth[2]) / 2
-        d_shared, d_enclosing = side * shared_h * (beyond < 0), side * enclosing_h * (beyond > 0)
+        d_shared = side * shared_h * (beyond < 0)
+        d_enclosing = side * enclosing_h * (beyond > 0)
         d_union = side * box[3] - d_shared
         pull = 0.0 if union <= 0 or (disjoint and kind != IOU) else (union * d_shared - shared * d_union) / union**2
         if kind == GIOU:
@@ -89,5 +93,6 @@ def _axis_deltas(
         centre, size = centre + pull, size + side * pull
         if kind in (DIOU, CIOU):
             spread = enclosing_w * (beyond > 0) * distance / diagonal**2
-            centre, size = centre + (truth[0] - box[0]) / diagonal - 2 * side * spread, size + spread
+            centre = centre + (truth[0] - box[0]) / diagonal - 2 * side * spread
+            size = size + spread
     return centre, size

@@ -83,7 +83,8 @@ class Region(Head):
         deltas, grid = np.zeros_like(outputs), np.array([columns, rows])
         for slots, delta, labelled in zip(outputs, deltas, truth, strict=True):
             boxes, objectness = self._boxes(slots), slots[..., 4]
-            slope, overlaps = objectness * (1 - objectness), iou(boxes[..., None], labelled[:, 1:].T)
+            slope = objectness * (1 - objectness)
+            overlaps = iou(boxes[..., None], labelled[:, 1:].T)
             near = overlaps.max(-1, initial=0) > self.thresh
             if self.classfix == -1:
                 delta[..., 4] = self.scales.noobject * (overlaps.max(-1, initial=0) - objectness) * slope
@@ -149,10 +150,8 @@ class Grid(Head):
     def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
         outputs, deltas, matches = self.activate(raw), np.zeros_like(raw), []
         for output, delta, labelled in zip(outputs, deltas, truth, strict=True):
-            (chances, confidences, entries), (d_chances, d_confidences, d_entries) = (
-                self._parts(output),
-                self._parts(delta),
-            )
+            chances, confidences, entries = self._parts(output)
+            d_chances, d_confidences, d_entries = self._parts(delta)
             d_confidences[:], boxes = -self.scales.noobject * confidences, self._boxes(entries)
             first_in_cell = {_cell(row[1:], self.side, self.side): row for row in labelled[::-1]}
             for cell, row in first_in_cell.items():

@@ -77,7 +77,8 @@ class Yolo(Head):
 
     def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
         r, (images, rows, columns, _) = self.rules, raw.shape
-        boxes, starts = np.concatenate(truth).astype(np.float32), np.cumsum([0, *map(len, truth)], dtype=np.int64)
+        boxes = np.concatenate(truth).astype(np.float32)
+        starts = np.cumsum([0, *map(len, truth)], dtype=np.int64)
         if self.class_map is not None:
             boxes[:, 0] = self.class_map[boxes[:, 0].astype(int)]
         if not ((boxes[:, 0] >= 0) & (boxes[:, 0] < self.classes)).all():
@@ -90,7 +91,9 @@ class Yolo(Head):
         run(yolo_loss.over(images, arguments))
 
         positives, iou_sum, giou_sum, box_squares, other_squares = totals.sum(0, dtype=np.float64)
-        count, squares, class_cost = max(positives, 1), box_squares + other_squares, r.obj_normalizer * other_squares
+        count = max(positives, 1)
+        squares = box_squares + other_squares
+        class_cost = r.obj_normalizer * other_squares
         cost = squares
         if r.iou_loss != MSE and self.show_details:
             cost = class_cost + r.iou_normalizer * (positives - (giou_sum if r.iou_loss == GIOU else iou_sum)) / count

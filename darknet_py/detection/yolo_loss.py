@@ -125,7 +125,9 @@ def _limited(r: YoloRules, delta: float) -> Real:
 
 @outlined
 def _class_rule(r: YoloRules, s: Slot, label: int, weight: float) -> None:
-    raw, delta, low = s.raw + (4 * r.step + 1), s.delta + (4 * r.step + 1), r.label_smooth_eps / 2
+    raw = s.raw + (4 * r.step + 1)
+    delta = s.delta + (4 * r.step + 1)
+    low = r.label_smooth_eps / 2
     q = chance(r, raw[label])
     if delta[label]:  # the slot has another truth already, whose class stays
         delta[label] = weight * (1 - low - q)
@@ -155,7 +157,8 @@ def _background(a: YoloPass, image: int, s: Slot) -> None:
                 break
     if best > r.truth_thresh:
         label, truth = _truth(a, nearest)
-        target, weight = best * best if r.objectness_smooth else 1.0, a.class_weights[label] + 0.0
+        target = best * best if r.objectness_smooth else 1.0
+        weight = a.class_weights[label] + 0.0
         s.delta[at] = r.obj_normalizer * (target - objectness)
         _class_rule(r, s, label, weight)
         _box_rule(a, s, truth, weight)
@@ -178,7 +181,9 @@ def _assign(a: YoloPass, image: int, label: int, truth: Box) -> None:
     row = max(0, min(a.rows - 1, int(np.float32(truth[1] * a.rows))))
     column = max(0, min(a.columns - 1, int(np.float32(truth[0] * a.columns))))
     for slot in range(a.slots):
-        s, weight, at = _slot(a, image, row, column, slot), a.class_weights[label] + 0.0, 4 * r.step
+        s = _slot(a, image, row, column, slot)
+        weight = a.class_weights[label] + 0.0
+        at = 4 * r.step
         near = r.iou_thresh < 1 and overlap_of(r.iou_thresh_kind, _anchor_box(a, s.anchor, truth), truth) > r.iou_thresh
         if s.anchor == chosen or near:
             _box_rule(a, s, truth, weight)

@@ -28,7 +28,9 @@ class Engine:
 
         Faults that the layers could be read past are raised, or added to `faults` if that is given.
         """
-        self.cfg, self.backend, self.settings = cfg, backend, read_settings(cfg.net, cfg.layers[0])
+        self.cfg = cfg
+        self.backend = backend
+        self.settings = read_settings(cfg.net, cfg.layers[0])
         self.layout = Blueprint(cfg, self.settings, Mode(1, self.settings.height, self.settings.width))
         if faults is None:
             raise_all(self.layout.faults)

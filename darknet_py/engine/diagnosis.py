@@ -13,7 +13,9 @@ from darknet_py.plan.graph import Pass
 
 def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pass) -> str:
     """A sentence for the user, or "" if this pass is healthy. The network's state is left as it is."""
-    ops, values, words = [*plan.forward, *plan.backward], engine.read_values(), engine.layout.words
+    ops = [*plan.forward, *plan.backward]
+    values = engine.read_values()
+    words = engine.layout.words
     copies: Mapping[str, Memory] = {name: engine.backend.allocate(words) for name in ("values", "pending")}
     copies["values"].write(0, values)
     executable = Executable(engine.backend, [[op] for op in ops], plan.kept)

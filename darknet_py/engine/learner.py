@@ -74,17 +74,15 @@ class Learner:
         return range(own.start * mini, own.stop * mini)
 
     def step(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> StepResult:
-        """`images` is this rank's share of a batch in NHWC, as bytes or as float32. "
-        "`truth` has an entry for each image."""
+        """`images` is this rank's share of a batch, as NHWC bytes or float32, and `truth` has an entry for each."""
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
         mini = s.batch // s.subdivisions
         height, width = images.shape[1:3]
         plan, executable = self._plan(StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n)))
         (forward, *backward, update), places = executable.stages, self.places
         total, reports, statistics = 0.0, [], self._statistics.read()
-        for done, (part, now) in zip(
-            range(places.start + mini, s.batch + 1, mini), self._passes(images, truth), strict=False
-        ):
+        for index, (part, now) in enumerate(self._passes(images, truth), 1):
+            done = places.start + index * mini  # of the whole batch
             plan.feed(executable, part, now)
             forward()
             heads = list(plan.head_losses(executable, now, self.iteration * s.batch + done))
@@ -116,7 +114,8 @@ class Learner:
 
     def averaged_values(self) -> np.ndarray:
         """The EMA of the weights, with the live rolling statistics."""
-        values, averages = self.engine.read_values(), self.state["averages"].read(0, self.engine.layout.words)
+        values = self.engine.read_values()
+        averages = self.state["averages"].read(0, self.engine.layout.words)
         for parameter in self.engine.layout.parameters:
             if parameter.role != "statistic":
                 values[parameter.span] = averages[parameter.span]

@@ -62,15 +62,16 @@ class GradientSums:
 
 
 class RollingStatistics:
-    """A pass turns a statistic r into k r + (its own part). Each rank finds its parts, "
-    "and decays them as later passes would."""
+    """A pass turns a statistic r into k r + its own part. A rank decays its parts as the later passes would."""
 
     def __init__(self, team: Team, values: Memory, forward: Sequence[Primitive]) -> None:
         moves = [op for op in forward if isinstance(op, NormCoefficients) and op.x and team.size > 1]
         counts = Counter(
             (t.buffer.start, t.size, op.keep) for op in moves for t in (op.rolling_mean, op.rolling_variance)
         )
-        self._team, self._values, self._spans = team, values, [(start, size) for start, size, _ in counts]
+        self._team = team
+        self._values = values
+        self._spans = [(start, size) for start, size, _ in counts]
         self._keep = (
             np.repeat([keep**count for (_, _, keep), count in counts.items()], [size for _, size in self._spans])
             if counts

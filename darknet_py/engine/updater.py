@@ -23,7 +23,8 @@ def state_arrays(settings: Settings) -> list[str]:
 
 def ema_span(settings: Settings) -> tuple[int, int | None]:
     """The iteration at which averaging starts, and that at which it ends: never, in a short run."""
-    start, end = settings.schedule.max_batches // 2, settings.schedule.max_batches - EMA_MARGIN
+    start = settings.schedule.max_batches // 2
+    end = settings.schedule.max_batches - EMA_MARGIN
     return start, end if end > start else None
 
 

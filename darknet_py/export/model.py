@@ -69,8 +69,11 @@ def to_onnx(network: Network) -> bytes:
     engine, tracer = network.engine, Tracer()
     if 4 * engine.layout.words >= 2**31:
         raise DarknetError(f"{engine.cfg.path} has over 2 GB of parameters, which is more than an ONNX file holds.")
-    s, layers, translation = engine.settings, _result_layers(engine), _translate(engine, Value(tracer, "images"))
-    last, outputs = translation.image(layers[-1].y), dict[str, tuple[Value, tuple[int, ...]]]()
+    s = engine.settings
+    layers = _result_layers(engine)
+    translation = _translate(engine, Value(tracer, "images"))
+    last = translation.image(layers[-1].y)
+    outputs = dict[str, tuple[Value, tuple[int, ...]]]()
     if engine.layout.task == "detect":
         boxes, scores = zip(*(decode(x.head, translation.image(x.y), x.y.shape) for x in layers if x.head), strict=True)
         count = sum(len(x.head.candidates(np.zeros(x.y.shape[1:], np.float32), -np.inf)) for x in layers if x.head)

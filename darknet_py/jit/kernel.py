@@ -79,7 +79,8 @@ def _survey(value: Any) -> tuple[str, frozenset[Callable[..., Any]]]:
     if isinstance(value, FunctionType) and value.__module__ not in (simd.__name__, maths.__name__):
         code = value.__code__
         parts = [_survey(value.__globals__[name]) for name in code.co_names if name in value.__globals__]
-        own, functions = (code.co_code, code.co_consts, code.co_names, value.__dict__), frozenset([value])
+        own = (code.co_code, code.co_consts, code.co_names, value.__dict__)
+        functions = frozenset([value])
     elif isinstance(value, tuple):
         parts, own, functions = [_survey(item) for item in value], None, frozenset()
     else:

@@ -36,7 +36,9 @@ class RegisterModel(models.PrimitiveModel):
 
 
 VECTOR, MASK = RegisterType("vector", VECTOR_IR), RegisterType("mask", MASK_IR)
-FLOATS, LONGS, INT = types.CPointer(types.float32), types.CPointer(types.int64), types.int64
+FLOATS = types.CPointer(types.float32)
+LONGS = types.CPointer(types.int64)
+INT = types.int64
 POINTERS = {
     simd.Floats: FLOATS,
     simd.Longs: LONGS,

@@ -30,7 +30,9 @@ LINE = 8  # int64s in a cache line: each counter has its own
 FLUSH_DENORMALS = 0x9FC0  # denormal numbers are up to a hundred times slower
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
 LINGER = 4000  # yields, about a millisecond, before a helper sleeps: waking a core can take longer than a small network
-_per_thread, _doorbell, _tickets = threading.local(), np.zeros(LINE, np.int64), itertools.count(1)
+_per_thread = threading.local()
+_doorbell = np.zeros(LINE, np.int64)
+_tickets = itertools.count(1)
 
 
 @functools.cache
@@ -133,11 +135,13 @@ class Program:
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
         schedule = Schedule(Longs(self._table), Longs(), Longs(_doorbell), 0, len(steps), self._threads)
-        self._schedule, self._entry = _pack(schedule, _array_address), _ENTRY(work_through.address)
+        self._schedule = _pack(schedule, _array_address)
+        self._entry = _ENTRY(work_through.address)
 
     def __call__(self) -> None:
         """A helper that wakes late finds its own counters at their ends, so nobody has to wait for it."""
-        counters, schedule = np.zeros((len(self._table), self._threads + 1, LINE), np.int64), self._schedule.copy()
+        counters = np.zeros((len(self._table), self._threads + 1, LINE), np.int64)
+        schedule = self._schedule.copy()
         schedule[Schedule._fields.index("counters")] = counters.ctypes.data
         schedule[Schedule._fields.index("ticket")] = next(_tickets)
         for thread in range(1, self._threads):

@@ -15,9 +15,11 @@ from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS
 
 @define(simd.multiply_tile, types.void, numba_type(Factors), numba_type(Sink), INT, INT, FLOATS)
 def _multiply_tile(builder: ir.IRBuilder, *values: ir.Value) -> None:
-    factors, sink = Factors(*cgutils.unpack_tuple(builder, values[0])), Sink(*cgutils.unpack_tuple(builder, values[1]))
+    factors = Factors(*cgutils.unpack_tuple(builder, values[0]))
+    sink = Sink(*cgutils.unpack_tuple(builder, values[1]))
     first, rows, ahead = values[2:]
-    vectors, end = builder.udiv(builder.add(factors.columns, I64(LANES - 1)), I64(LANES)), builder.append_basic_block()
+    vectors = builder.udiv(builder.add(factors.columns, I64(LANES - 1)), I64(LANES))
+    end = builder.append_basic_block()
     switch = builder.switch(builder.add(builder.mul(vectors, I64(NARROW_TILE_ROWS)), rows), end)
     for width in range(1, TILE_VECTORS + 1):
         for height in range(1, (TILE_ROWS if 2 * width > TILE_VECTORS else NARROW_TILE_ROWS) + 1):
@@ -51,7 +53,8 @@ class _Tile:
     def multiply(self, f: Factors, ahead: ir.Value) -> None:
         builder = self.builder
         with cgutils.for_range(builder, f.runs) as run, cgutils.for_range(builder, f.depth) as term:
-            a, b = self.at(self.at(f.a, run.index, f.a_run), term.index, f.a_step), self.at(f.b, run.index, f.b_run)
+            a = self.at(self.at(f.a, run.index, f.a_run), term.index, f.a_step)
+            b = self.at(f.b, run.index, f.b_run)
             right = [load(builder, self.at(b, term.index, f.b_row, j)) for j in range(self.width)]
             lowering.prefetch(builder, self.at(ahead, term.index, I64(LANES)))
             for i in range(self.height):

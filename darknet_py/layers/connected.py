@@ -12,8 +12,10 @@ from darknet_py.plan.tensor import Tensor
 
 def connected(site: Site) -> Tensor:
     """A 1x1 convolution of one long pixel. The weights are reordered to suit NHWC, so x needs no copy."""
-    (batch, height, width, channels), outputs = site.x.shape, site.section.integer("output", 1, low=1)
-    bias, initial = site.parameter("bias", 0.0, outputs), uniform(math.sqrt(2 / (height * width * channels)))
+    batch, height, width, channels = site.x.shape
+    outputs = site.section.integer("output", 1, low=1)
+    bias = site.parameter("bias", 0.0, outputs)
+    initial = uniform(math.sqrt(2 / (height * width * channels)))
     weights = site.parameter("weights", initial, outputs, channels, height, width, axes=TO_BACKEND_ORDER)
     norm = declare_norm(site, outputs, site.section.flag("batch_normalize"))
     site.layer.operations, site.layer.summary = 2 * weights.size, f"{outputs:5d}"
@@ -24,19 +26,20 @@ def connected(site: Site) -> Tensor:
 def local(site: Site) -> Tensor:
     """A convolution with separate weights at each position."""
     section, graph, x = site.section, site.graph, site.x
-    filters, border = section.integer("filters", 1, low=1), section.integer("pad", 0, high=64)
+    filters = section.integer("filters", 1, low=1)
+    border = section.integer("pad", 0, high=64)
     size, stride = (section.integer(key, 1, 1, 64) for key in ("size", "stride"))
     height, width = ((side - (1 if border else size)) // stride + 1 for side in x.shape[1:3])
     site.require_size(height, width)
     bias = site.parameter("bias", 0.0, filters, height, width, axes=(1, 2, 0))
-    initial, shape = (
-        uniform(math.sqrt(2 / (size * size * x.channels))),
-        (height, width, filters, x.channels, size, size),
-    )
+    initial = uniform(math.sqrt(2 / (size * size * x.channels)))
+    shape = (height, width, filters, x.channels, size, size)
     weights = site.parameter("weights", initial, *shape, axes=(4, 5, 0, 1, 3, 2))  # [ky][kx][i][j][channel][filter]
-    site.layer.operations, site.layer.summary = 2 * weights.size, f"{filters:5d}      {size:2d} x{size:2d}/{stride:2d}"
+    site.layer.operations = 2 * weights.size
+    site.layer.summary = f"{filters:5d}      {size:2d} x{size:2d}/{stride:2d}"
     margin = max(border, size)
-    padded, sums = graph.padded(x, margin)[:, margin - border :, margin - border :], Tensor.new(x.shape[0], *bias.shape)
+    padded = graph.padded(x, margin)[:, margin - border :, margin - border :]
+    sums = Tensor.new(x.shape[0], *bias.shape)
     graph.write(sums, bias)
     for a, b in itertools.product(range(size), repeat=2):
         under_tap = padded[:, a::stride, b::stride][:, :height, :width, :, None]
@@ -47,11 +50,10 @@ def local(site: Site) -> Tensor:
 def implicit(site: Site) -> Tensor:
     """Ignores its input, and outputs its weights."""
     section = site.section
-    filters, atoms = section.integer("filters", 128, low=1), section.integer("atoms", 1, low=1)
+    filters = section.integer("filters", 128, low=1)
+    atoms = section.integer("atoms", 1, low=1)
     initial = uniform(section.number("std", 0.2), section.number("mean", 0))
-    weights, y = (
-        site.parameter("weights", initial, filters, atoms, axes=(1, 0)),
-        Tensor.new(site.mode.batch, atoms, 1, filters),
-    )
+    weights = site.parameter("weights", initial, filters, atoms, axes=(1, 0))
+    y = Tensor.new(site.mode.batch, atoms, 1, filters)
     site.graph.write(y, weights[:, None])
     return y

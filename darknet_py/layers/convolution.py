@@ -21,7 +21,8 @@ def _read_padding(site: Site, size: int) -> int:
 def convolutional(site: Site) -> Tensor:
     section = site.section
     size = section.integer("size", 1, 1, LARGEST_WINDOW)
-    padding, dilation = _read_padding(site, size), section.integer("dilation", 1, 1, LARGEST_WINDOW)
+    padding = _read_padding(site, size)
+    dilation = section.integer("dilation", 1, 1, LARGEST_WINDOW)
     if size == 1:
         dilation = 1
     if dilation > 1 and 2 * padding != size - 1:
@@ -43,12 +44,12 @@ def _convolve(site: Site, size: int, padding: int, dilation: int) -> Tensor:
     section, graph, x = site.section, site.graph, site.x
     section.refuse("cbn", "sway", "rotate", "stretch", "stretch_sway", "dot")
     section.ignore("stream", "wait_stream", "bin_output", "angle", "reverse", "grad_centr")
-    filters, name, xnor = section.integer("filters", 1, low=1), read_activation(site, "logistic"), section.flag("xnor")
-    groups, strides, antialiasing = (
-        section.integer("groups", 1, low=1),
-        read_strides(site),
-        section.integer("antialiasing", 0),
-    )
+    filters = section.integer("filters", 1, low=1)
+    name = read_activation(site, "logistic")
+    xnor = section.flag("xnor")
+    groups = section.integer("groups", 1, low=1)
+    strides = read_strides(site)
+    antialiasing = section.integer("antialiasing", 0)
     if xnor:
         groups = 1
     if x.channels % groups or filters % groups:
@@ -100,7 +101,8 @@ def deconvolutional(site: Site) -> Tensor:
     filters, name = section.integer("filters", 1, low=1), read_activation(site, "logistic")
     size, stride = (section.integer(key, 1, 1, LARGEST_WINDOW) for key in ("size", "stride"))
     padding = _read_padding(site, size)
-    bias, norm = site.parameter("bias", 0.0, filters), declare_norm(site, filters, section.flag("batch_normalize"))
+    bias = site.parameter("bias", 0.0, filters)
+    norm = declare_norm(site, filters, section.flag("batch_normalize"))
     initial = uniform(math.sqrt(2 / (max(1, size / stride) ** 2 * x.channels)))  # by the taps that reach an output
     weights = site.parameter("weights", initial, x.channels, filters, size, size, axes=TO_BACKEND_ORDER)
     height, width = ((side - 1) * stride + size - 2 * padding for side in x.shape[1:3])

@@ -35,7 +35,8 @@ def downsample(flows: np.ndarray, height: int, width: int) -> np.ndarray:
 def flow_loss(site: Site) -> Tensor:
     """Passes its input on. The network predicts the flow in input pixels, times flow_scale."""
     section, graph, x = site.section, site.graph, site.x
-    weight, scale = section.number("loss_weight", 1, low=0), read_flow_scale(site.layer.section)
+    weight = section.number("loss_weight", 1, low=0)
+    scale = read_flow_scale(site.layer.section)
     per_location = section.flag("l2_per_location")
     if x.channels != 2:
         raise section.fault(None, f"needs a flow of 2 channels, not {x.channels}. Set filters=2 before it.")

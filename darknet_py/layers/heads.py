@@ -85,7 +85,9 @@ def _class_map(site: Site, classes: int) -> np.ndarray | None:
 
 
 def yolo(site: Site) -> Tensor:
-    section, common, gaussian = site.section, _common(site), site.layer.kind == "Gaussian_yolo"
+    section = site.section
+    common = _common(site)
+    gaussian = site.layer.kind == "Gaussian_yolo"
     anchors, classes = _anchors(section), common["classes"]
     mask = section.integers("mask", low=0) or list(range(len(anchors)))
     if max(mask) >= len(anchors):
@@ -93,7 +95,8 @@ def yolo(site: Site) -> Tensor:
     _prepare_slots(site, len(mask), 9 if gaussian else 5, classes)
     if "embedding_layer" in section or section.text("yolo_point", "center") != "center":
         raise section.fault("yolo_point" if "yolo_point" in section else "embedding_layer", "is not implemented.")
-    max_delta, cls_normalizer = section.number("max_delta", 3e38, low=0), section.number("cls_normalizer", 1)
+    max_delta = section.number("max_delta", 3e38, low=0)
+    cls_normalizer = section.number("cls_normalizer", 1)
     losses = {"mse": MSE, **OVERLAP_KINDS}
     rules = YoloRules(
         classes=classes,
@@ -155,9 +158,13 @@ def region(site: Site) -> Tensor:
 
 
 def detection(site: Site) -> Tensor:
-    section, common, flat = site.section, _common_to_old_heads(site), site.graph.flatten(site.x)
+    section = site.section
+    common = _common_to_old_heads(site)
+    flat = site.graph.flatten(site.x)
     section.refuse("forced", "reorg")
-    side, slots, classes = section.integer("side", 7, 1, 1024), section.integer("num", 1, 1, 1024), common["classes"]
+    side = section.integer("side", 7, 1, 1024)
+    slots = section.integer("num", 1, 1, 1024)
+    classes = common["classes"]
     _expect_input(
         site, flat, side * side * (classes + 5 * slots), f"{side}x{side} cells x ({classes} classes + 5 x {slots})"
     )

@@ -16,7 +16,8 @@ def _describe(layers: list[Layer]) -> str:
 
 def route(site: Site) -> Tensor:
     section, layers = site.section, site.earlier("layers")
-    sources, groups = [site.output_of(layer) for layer in layers], section.integer("groups", 1, low=1)
+    sources = [site.output_of(layer) for layer in layers]
+    groups = section.integer("groups", 1, low=1)
     group = section.integer("group_id", 0, high=groups - 1)
     site.layer.summary = " ".join(str(layer.index) for layer in layers) + (f"  {group}/{groups}" if groups > 1 else "")
     if len({source.shape[1:3] for source in sources}) > 1:
@@ -27,7 +28,8 @@ def route(site: Site) -> Tensor:
         raise section.fault("groups", f"must divide the channels of every source: {_describe(layers)}.")
     if len(sources) == groups == 1:
         return sources[0]
-    y, at = Tensor.new(*sources[0].shape[:3], sum(source.channels for source in sources) // groups), 0
+    y = Tensor.new(*sources[0].shape[:3], sum(source.channels for source in sources) // groups)
+    at = 0
     for source in sources:
         count = source.channels // groups
         site.graph.write(y[:, :, :, at : at + count], source[:, :, :, group * count : (group + 1) * count])
@@ -37,7 +39,8 @@ def route(site: Site) -> Tensor:
 
 def shortcut(site: Site) -> Tensor:
     section, graph, x, layers = site.section, site.graph, site.x, site.earlier("from")
-    sources, weights = [site.output_of(layer) for layer in layers], _mixing_weights(site, len(layers) + 1)
+    sources = [site.output_of(layer) for layer in layers]
+    weights = _mixing_weights(site, len(layers) + 1)
     alpha, beta = section.number("alpha", 1), section.number("beta", 1)
     site.layer.summary = " ".join(str(layer.index) for layer in layers)
     if [source.shape for source in sources] == [x.shape] and not weights:
@@ -47,10 +50,12 @@ def shortcut(site: Site) -> Tensor:
     graph.write(y, x, weights and weights[:, 0])
     for index, source in enumerate(sources, 1):
         # Maps of different sizes meet at every r-th pixel of the larger, and in the channels that both have.
-        here, there = max(1, x.shape[2] // source.shape[2]), max(1, source.shape[2] // x.shape[2])
+        here = max(1, x.shape[2] // source.shape[2])
+        there = max(1, source.shape[2] // x.shape[2])
         rows = min(len(range(0, x.shape[1], here)), len(range(0, source.shape[1], there)), x.shape[1], source.shape[1])
         common = (slice(None), slice(rows), *(slice(min(x.shape[a], source.shape[a])) for a in (2, 3)))
-        target, weight = y[:, ::here, ::here][common], weights and weights[: source.channels, index]
+        target = y[:, ::here, ::here][common]
+        weight = weights and weights[: source.channels, index]
         if alpha != 1:
             graph.write(target, x[:, ::here, ::here][common], scale=alpha - 1, add=True)
         graph.write(target, source[:, ::there, ::there][common], weight, beta, add=True)

@@ -36,7 +36,8 @@ def softmax(site: Site) -> Tensor:
 def cost(site: Site) -> Tensor:
     section = site.section
     section.refuse("ratio", "thresh")
-    rule, scale = section.choice("type", "sse", ("sse", "masked", "smooth")), section.number("scale", 1)
+    rule = section.choice("type", "sse", ("sse", "masked", "smooth"))
+    scale = section.number("scale", 1)
     if site.mode.training:
         _compare(site, site.graph.flatten(site.x), rule, scale)
     return site.x

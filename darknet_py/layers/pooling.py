@@ -51,7 +51,8 @@ def _maximum_over_depth(site: Site, kept: int) -> Tensor:
 
 def maxpool(site: Site) -> Tensor:
     section, x, strides = site.section, site.x, read_strides(site)
-    antialiasing, kept = section.flag("antialiasing"), section.integer("out_channels", 1, 1, x.channels)
+    antialiasing = section.flag("antialiasing")
+    kept = section.integer("out_channels", 1, 1, x.channels)
     window, height, width = _read_window(site, (1, 1) if antialiasing else strides)
     by_depth = section.flag("maxpool_depth")
     y = _maximum_over_depth(site, kept) if by_depth else site.graph.pool(x, window, height, width)

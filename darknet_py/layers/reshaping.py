@@ -17,7 +17,9 @@ def empty(site: Site) -> Tensor:
 def upsample(site: Site) -> Tensor:
     """A negative stride sums blocks instead."""
     (n, h, w, c), stride = site.x.shape, site.section.integer("stride", 2, -256, 256)
-    s, scale, site.layer.summary = abs(stride), site.section.number("scale", 1), f"{'':15}{stride:3d}x"
+    s = abs(stride)
+    scale = site.section.number("scale", 1)
+    site.layer.summary = f"{'':15}{stride:3d}x"
     if stride == 0:
         raise site.section.fault("stride", "must not be 0.")
     if stride > 0:
@@ -31,7 +33,9 @@ def upsample(site: Site) -> Tensor:
 
 def _read_reorg(site: Site) -> tuple[int, bool, tuple[int, int, int, int]]:
     """The stride, whether it is reversed, and the shape of the side with the larger map."""
-    (n, h, w, c), s, reverse = site.x.shape, site.section.integer("stride", 1, 1, 256), site.section.flag("reverse")
+    n, h, w, c = site.x.shape
+    s = site.section.integer("stride", 1, 1, 256)
+    reverse = site.section.flag("reverse")
     site.section.refuse("flatten", "extra")
     site.layer.summary = f"{'':16}/{s:2d}"
     if c % (s * s) and (reverse or site.layer.kind == "reorg"):
@@ -64,7 +68,8 @@ def reorg(site: Site) -> Tensor:
 def crop(site: Site) -> Tensor:
     """The centre, or in training a random place, mapped to 2x - 1 unless noadjust."""
     section, graph, x, (n, h, w, c) = site.section, site.graph, site.x, site.x.shape
-    height, width = section.integer("crop_height", 1, low=1), section.integer("crop_width", 1, low=1)
+    height = section.integer("crop_height", 1, low=1)
+    width = section.integer("crop_width", 1, low=1)
     site.require_size(h - height + 1, w - width + 1)
     section.ignore("angle", "saturation", "exposure")  # the loader applies them
     flip, shift = section.flag("flip"), section.number("shift", 0)

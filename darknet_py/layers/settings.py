@@ -68,7 +68,8 @@ class Settings:
 
 
 def read_schedule(net: Section) -> Schedule:
-    policy, max_batches = net.choice("policy", "constant", POLICIES), net.integer("max_batches", 0)
+    policy = net.choice("policy", "constant", POLICIES)
+    max_batches = net.integer("max_batches", 0)
     steps, scales = net.integers("steps"), net.numbers("scales")
     if policy == "steps" and not 0 < len(steps) <= len(scales):
         raise net.fault("steps", "policy=steps needs steps= and scales=, with a scale for each step.")
@@ -98,7 +99,9 @@ def _read_augmentation(net: Section, first_layer: Section, width: int) -> Augmen
         source = first_layer if first_layer.name == "crop" and net.number(key, neutral) == neutral else net
         return source.number(key, neutral, low, 1000)
 
-    mode, cutmix, mosaic = net.integer("mixup", 0, high=4), net.flag("cutmix"), net.flag("mosaic")
+    mode = net.integer("mixup", 0, high=4)
+    cutmix = net.flag("cutmix")
+    mosaic = net.flag("mosaic")
     if cutmix or mosaic:
         mode = 4 if cutmix and mosaic else 2 if cutmix else 3
     net.ignore("min_ratio", "max_ratio")

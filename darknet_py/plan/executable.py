@@ -27,7 +27,8 @@ def place_buffers(launches: Sequence[Launch], kept: Iterable[Tensor]) -> tuple[d
             starts[buffer], size = size, size + aligned(buffer.size)
 
     # Largest first, each into the lowest gap among the buffers that are alive with it.
-    floor, rest = size, sorted((b for b in lifetimes if not b.home and b not in starts), key=lambda b: -b.size)
+    floor = size
+    rest = sorted((b for b in lifetimes if not b.home and b not in starts), key=lambda b: -b.size)
     born, dies = np.array([lifetimes[buffer] for buffer in rest], np.int64).reshape(-1, 2).T
     low, high = np.zeros((2, len(rest)), np.int64)
     for index, buffer in enumerate(rest):

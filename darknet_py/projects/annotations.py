@@ -51,7 +51,8 @@ def _fractions(boxes: list[list[float]], size: Sequence[float], image: Path) -> 
     """From rows of class, left, top, right, bottom in pixels. Boxes are clipped, and empty ones dropped."""
     if not all(math.isfinite(value) for box in boxes for value in box):
         raise ValueError("a box is not finite")
-    rows, sides = np.reshape(boxes, (-1, 5)), size if min(size) > 0 else read_image(image).shape[1::-1]
+    rows = np.reshape(boxes, (-1, 5))
+    sides = size if min(size) > 0 else read_image(image).shape[1::-1]
     low, high = (np.clip(rows[:, at : at + 2] / sides, 0, 1) for at in (1, 3))
     return np.column_stack([rows[:, 0], (low + high) / 2, high - low])[(high > low).all(1)]
 
@@ -122,10 +123,8 @@ def read_coco(files: Sequence[Path], images: Sequence[Path], root: Path) -> Coll
     for file, content in contents.items():
         try:
             categories = sorted(content["categories"], key=lambda category: category["id"])
-            used, parents = (
-                {a["category_id"] for a in content["annotations"]},
-                {c.get("supercategory") for c in categories},
-            )
+            used = {a["category_id"] for a in content["annotations"]}
+            parents = {c.get("supercategory") for c in categories}
             # Roboflow adds a category that is only the others' parent.
             named = {c["id"]: str(c["name"]).strip() for c in categories if c["id"] in used or c["name"] not in parents}
             names += [name for name in dict.fromkeys(named.values()) if name not in names]

@@ -31,7 +31,8 @@ def _maker(engine: Engine, index: int) -> Layer:
 
 def set_outputs(engine: Engine, classes: int, training: list[Item]) -> set[int]:
     """Edits the engine's cfg, and returns the layers whose outputs have a new meaning."""
-    s, outputs = engine.settings, {_maker(engine, engine.layout.last.index): classes} if not engine.layout.heads else {}
+    s = engine.settings
+    outputs = {_maker(engine, engine.layout.last.index): classes} if not engine.layout.heads else {}
     for layer in engine.layout.heads:
         head, section = layer.head, layer.section
         section.change(classes=classes, counters_per_class=None, map=None)

@@ -61,7 +61,8 @@ def run_chart(title: str, records: Sequence[dict[str, Any]], last_iteration: int
 
 def precision_recall_chart(curves: Sequence[tuple[str, float, np.ndarray, int]]) -> bytes:
     """Each curve is a name, its AP, its hits in order, and its truths. Of many, the best and the worst are named."""
-    figure, ranked = Figure((9, 6), layout="constrained"), sorted(curves, key=lambda curve: -curve[1])
+    figure = Figure((9, 6), layout="constrained")
+    ranked = sorted(curves, key=lambda curve: -curve[1])
     axes, lines, labels = figure.subplots(), list[Any](), list[str]()
     for rank, (name, ap, hits, truths) in enumerate(ranked):
         recall, precision = hits.cumsum() / truths, hits.cumsum() / np.arange(1, len(hits) + 1)

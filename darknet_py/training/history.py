@@ -29,11 +29,9 @@ class History(Record):
         self, checkpoints: Checkpoints, state: RunState, iteration: int, last: int, charts: Sequence[Path]
     ) -> None:
         """Lines from after `iteration` are dropped: those iterations are about to be done again."""
-        self._path, self._last, self._title = (
-            checkpoints.folder / f"{checkpoints.base}_log.jsonl",
-            last,
-            checkpoints.base,
-        )
+        self._path = checkpoints.folder / f"{checkpoints.base}_log.jsonl"
+        self._last = last
+        self._title = checkpoints.base
         self._charts = [checkpoints.folder / "chart.png", *charts]
         self._records: list[dict[str, Any]] = []
         self._every, self._drawn_at = 1, time.monotonic()

@@ -32,7 +32,8 @@ def verdicts(network: Network, examples: Examples) -> Iterator[Verdict]:
     last = network.engine.layout.layers[-1]
     rule = LOSSES[last.section.text("type", "sse") if last.kind == "cost" else "cross_entropy"]
     for row, label in zip(network.probabilities(_images(examples), letter_box=False), examples.truth, strict=True):
-        named, cost = row[: len(network.names) or None], rule.cost(row, np.eye(1, len(row), label)[0]).sum()
+        named = row[: len(network.names) or None]
+        cost = rule.cost(row, np.eye(1, len(row), label)[0]).sum()
         rank = (named > named[label]).sum() + (named[:label] == named[label]).sum()
         yield Verdict(int(named.argmax()), int(rank), float(cost))
 
@@ -112,7 +113,9 @@ def score_detections(
     for image, (rows, truth) in enumerate(zip(candidates, truths, strict=True)):
         row, labels = np.nonzero(rows[:, 5:])
         order = np.argsort(-rows[row, 5 + labels], kind="stable")
-        boxes, scores, labels = rows[row[order], :4], rows[row, 5 + labels][order], labels[order]
+        boxes = rows[row[order], :4]
+        scores = rows[row, 5 + labels][order]
+        labels = labels[order]
         overlaps = _overlaps(boxes, labels, truth)
         best, hits = overlaps.max(1), np.zeros(len(boxes), bool)
         tied = np.flatnonzero(best > options.iou_thresh)
@@ -140,7 +143,8 @@ def score_detections(
     right, wrong = hits & (scores > options.thresh), ~hits & (scores > options.thresh)
     true, false = (np.bincount(labels[which], minlength=classes) for which in (right, wrong))
     by_overlap = np.array(coco_ap) if options.coco else None
-    curves, best_f1 = [hits[ranked] for ranked, _ in by_class], _best_f1(scores, hits, counts.sum())
+    curves = [hits[ranked] for ranked, _ in by_class]
+    best_f1 = _best_f1(scores, hits, counts.sum())
     return MapReport(len(scores), counts, ap, true, false, float(best[right].sum()), by_overlap, curves, best_f1)
 
 
@@ -155,10 +159,8 @@ def _best_f1(scores: np.ndarray, hits: np.ndarray, truths: int) -> tuple[float, 
 
 def _candidates_and_costs(network: Network, examples: Examples) -> list[tuple[np.ndarray, float]]:
     engine, costs = network.engine, list[float]()
-    heads, size = (
-        [layer.head for layer in engine.layout.heads if layer.head],
-        (engine.settings.width, engine.settings.height),
-    )
+    heads = [layer.head for layer in engine.layout.heads if layer.head]
+    size = (engine.settings.width, engine.settings.height)
 
     def add_cost(pixels: np.ndarray, raws: Sequence[np.ndarray]) -> None:
         truth = examples.truth[len(costs)].copy()

@@ -69,7 +69,8 @@ def check_memory(engine: Engine) -> None:
 
     if fits(s.subdivisions):
         return
-    one, room = training_memory(engine, 1), f"{engine.backend.name} has {capacity * 1e-9:.1f} GB"
+    one = training_memory(engine, 1)
+    room = f"{engine.backend.name} has {capacity * 1e-9:.1f} GB"
     if one > capacity:
         raise engine.cfg.net.fault(
             "width", f"training takes {one * 1e-9:.1f} GB for one image, and {room}. Lower width and height."
@@ -117,10 +118,8 @@ def check_weights(engine: Engine, weights: Path) -> int:
 
 def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
     s, last = engine.settings, engine.settings.schedule.max_batches
-    resumes, done = (
-        check_weights(engine, weights) == len(engine.layout.layers) and not clear,
-        open_weights(weights).seen // s.batch,
-    )
+    resumes = check_weights(engine, weights) == len(engine.layout.layers) and not clear
+    done = open_weights(weights).seen // s.batch
     if resumes and done >= last > 0:
         raise DarknetError(
             f"{weights} has been trained for {done} iterations, and max_batches is {last} in {engine.cfg.path}. "

@@ -66,17 +66,22 @@ class Run:
         self.job, self.options, self.engine = job, options, job.network.engine
         if options.patience and not job.validates:
             raise DarknetError("Patience needs validation. Give the data a validation list.")
-        engine, seed = self.engine, int.from_bytes(os.urandom(3)) if options.seed is None else options.seed
+        engine = self.engine
+        seed = int.from_bytes(os.urandom(3)) if options.seed is None else options.seed
         seed = job.team.gather(seed)[0]
-        covered, layers = engine.load(job.weights, needed=0, seed=seed), len(engine.layout.layers)
+        covered = engine.load(job.weights, needed=0, seed=seed)
+        layers = len(engine.layout.layers)
         if job.weights and covered < layers:
             remark(f"Loaded {covered} of {layers} layers from {job.weights}, as a backbone. The rest start at random.")
         engine.seen = engine.seen if job.resumes else 0
         saved = read_state(job.weights) if job.weights and engine.seen else None
         self.state = saved or RunState(os.urandom(8).hex(), seed)
-        saved_seed, self.state.seed = self.state.seed, self.state.seed if options.seed is None else seed
+        saved_seed = self.state.seed
+        self.state.seed = self.state.seed if options.seed is None else seed
         self.learner = Learner(engine, self.state.seed, job.team)
-        self._first_iteration, self._out_of_patience, self._figures = self.learner.iteration, False, dict[str, float]()
+        self._first_iteration = self.learner.iteration
+        self._out_of_patience = False
+        self._figures = dict[str, float]()
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
@@ -92,10 +97,8 @@ class Run:
             remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
 
     def _require_agreement(self) -> None:
-        weights, counts = (
-            zlib.crc32(self.engine.read_values().data),
-            [len(found) for found in self.job.examples.values()],
-        )
+        weights = zlib.crc32(self.engine.read_values().data)
+        counts = [len(found) for found in self.job.examples.values()]
         facts = weights, counts, self.engine.settings, self.learner.iteration, self.state.seed, self.learner.adam_steps
         if len(set(self.job.team.gather(storage.digest(facts)))) > 1:
             raise DarknetError("The ranks have read different cfgs, weights or lists. Give every host the same files.")
@@ -203,7 +206,8 @@ class Run:
             self.engine.forget_plans()
             observer.validated(line)
         history.add(n, **self._figures)
-        best, state.validated_at = -math.inf if state.best_score is None else state.best_score, n
+        best = -math.inf if state.best_score is None else state.best_score
+        state.validated_at = n
         state.stale_validations = 0 if score > best else state.stale_validations + 1
         if score >= best:
             state.best_score = score
@@ -235,7 +239,10 @@ class Run:
     def _save(self, tag: str | int, observer: Observer) -> None:
         if not self.job.team.leads:
             return
-        engine, learner, checkpoints, values = self.engine, self.learner, self.job.checkpoints, self._sound_values()
+        engine = self.engine
+        learner = self.learner
+        checkpoints = self.job.checkpoints
+        values = self._sound_values()
         self.state.iteration, self.state.adam_steps = learner.iteration, learner.adam_steps
         self.state.loss_scale, arrays = engine.settings.loss_scale, {}
         for name, memory in learner.state.items():

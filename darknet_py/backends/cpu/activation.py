@@ -44,7 +44,9 @@ def _select(
         other = load(x + ((tap & 1) * right + (tap >> 1) * down))
         value = value_of(function, other * scale + shift)
         better = value > best
-        best, chosen, winner = where(better, value, best), where(better, other, chosen), where(better, tap, winner)
+        best = where(better, value, best)
+        chosen = where(better, other, chosen)
+        winner = where(better, tap, winner)
     return best, chosen, winner
 
 
@@ -54,7 +56,8 @@ def _walk(a: Activation, task: int, tables: Floats, direction: int, function: in
     mean, first, second = tables + 2 * r.pitch, tables + 3 * r.pitch, tables + 4 * r.pitch
     line, column = divmod(task * r.share, max(a.pooled_width, 1))
     for row in range(task * r.share, min(r.height, (task + 1) * r.share)):
-        y, at = a.y + row * r.length, row * r.length if taps == 1 else 2 * (line * down + column * right)
+        y = a.y + row * r.length
+        at = row * r.length if taps == 1 else 2 * (line * down + column * right)
         line, column = (line + 1, 0) if column + 1 == a.pooled_width else (line, column + 1)
         for c in range(0, r.length, LANES):
             x, scale, shift = a.x + (at + c), load(tables + c), load(tables + (r.pitch + c))

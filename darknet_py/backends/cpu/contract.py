@@ -43,7 +43,9 @@ def contract(c: Contraction, task: int, scratch: Floats) -> None:
     y_base = a_base = b_base = 0
     for axis in c.outer[::-1]:
         rest, index = divmod(rest, axis.length)
-        y_base, a_base, b_base = y_base + index * axis.y, a_base + index * axis.a, b_base + index * axis.b
+        y_base = y_base + index * axis.y
+        a_base = a_base + index * axis.a
+        b_base = b_base + index * axis.b
     first, end = part * c.task_columns, min(c.columns.length, (part + 1) * c.task_columns)
     slow, middle, fast = c.summed
     for row in range(share * c.task_rows, min(c.rows.length, (share + 1) * c.task_rows)):

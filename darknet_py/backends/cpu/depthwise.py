@@ -63,7 +63,8 @@ def gather_band(g: Geometry, x: Floats, image: int, top: int, rows: int, band: F
         first = min(limit, max(0, ceil_div(-left, g.stride_x)))
         end = max(first, min(limit, ceil_div(g.in_width - left, g.stride_x)))
         for index in range(band_height(g, rows)):
-            row, target = top * g.stride_y + g.origin_y + index, band + (index * g.stride_x + plane) * size
+            row = top * g.stride_y + g.origin_y + index
+            target = band + (index * g.stride_x + plane) * size
             if not 0 <= row < g.in_height:
                 spill_clear(target, size)
                 continue
@@ -91,7 +92,9 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
     g, taps, pitch = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
     image, share = divmod(task, ceil_div(g.out_height, a.rows))
     offsets, weights = as_ints(scratch), scratch + round_up(taps, LANES)
-    scale, shift, band = weights + taps * pitch, weights + (taps + 1) * pitch, weights + (taps + 2) * pitch
+    scale = weights + taps * pitch
+    shift = weights + (taps + 1) * pitch
+    band = weights + (taps + 2) * pitch
     find_taps(g, offsets)
     for tap in range(taps):
         source = a.weights + (tap // g.taps_x * a.tap_strides[0] + tap % g.taps_x * a.tap_strides[1])
@@ -100,7 +103,9 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
     repeat(shift, a.out.shift, g.groups, g.groups + LANES, 0.0)
     out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.slope, a.out.image, a.out.row, a.out.pixel)
     runs, run = (1, g.out_width * g.groups) if out.pixel == g.groups else (g.out_width, g.groups)
-    row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
+    row_step = g.stride_y * g.stride_x * plane_size(g)
+    advance = LANES % g.groups
+    sums = local_vectors()
     end = min(g.out_height, (share + 1) * a.rows)
     for top in range(share * a.rows, end, ROWS):
         rows = min(ROWS, end - top)
@@ -154,7 +159,9 @@ def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Float
     band, run = totals + padded_taps * pitch, g.out_width * g.groups
     spill_clear(scratch, round_up(padded_taps, LANES) + padded_taps * pitch)
     find_taps(g, offsets)
-    row_step, advance, sums = g.stride_y * g.stride_x * plane_size(g), LANES % g.groups, local_vectors()
+    row_step = g.stride_y * g.stride_x * plane_size(g)
+    advance = LANES % g.groups
+    sums = local_vectors()
     for index in range(task * a.share, min((task + 1) * a.share, g.images * bands)):
         image, top = index // bands, index % bands * ROWS
         rows = min(ROWS, g.out_height - top)
@@ -183,5 +190,6 @@ def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Float
 
 
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
-    bands, scratch = g.images * ceil_div(g.out_height, ROWS), _scratch(g, round_up(g.taps_y * g.taps_x, TAPS))
+    bands = g.images * ceil_div(g.out_height, ROWS)
+    scratch = _scratch(g, round_up(g.taps_y * g.taps_x, TAPS))
     yield from split_sum(conv_backward_weights_depthwise, op, g, bands, 1, (1, 1, 1, LANES), scratch)

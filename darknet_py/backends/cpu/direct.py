@@ -41,7 +41,8 @@ def gather_patches(g: Geometry, x: Floats, first: int, count: int, channels: int
     image, i = divmod(line, g.out_height)
     for index in range(count):
         top, left = i * g.stride_y + g.origin_y, j * g.stride_x + g.origin_x
-        corner, patch = x + ((image * g.in_height + top) * g.in_width + left) * pixel, patches + index * pitch
+        corner = x + ((image * g.in_height + top) * g.in_width + left) * pixel
+        patch = patches + index * pitch
         if joined and 0 <= top < g.in_height - reach_y and 0 <= left < g.in_width - reach_x:
             run = g.taps_x * channels
             for a in range(g.taps_y):
@@ -79,7 +80,8 @@ def conv_direct(a: Direct, task: int, scratch: Floats) -> None:
     g = a.g
     rest, part = divmod(task, ceil_div(g.filters, a.filters))
     share, group = divmod(rest, g.groups)
-    start, end = share * a.pixels, min(g.images * g.out_height * g.out_width, (share + 1) * a.pixels)
+    start = share * a.pixels
+    end = min(g.images * g.out_height * g.out_width, (share + 1) * a.pixels)
     first_filter, end_filter = part * a.filters, min(g.filters, (part + 1) * a.filters)
     if a.block:
         for first in range(start, end, a.block):
@@ -121,9 +123,9 @@ def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, e
 
 
 def _alike_pixels(g: Geometry, j: int) -> tuple[int, int, int, int]:
-    """For output column j: its first input column, its first tap inside x, its taps inside, "
-    "and how many follow suit."""
-    left, inner_end = j * g.stride_x + g.origin_x, (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1
+    """For output column j: its first input column, first tap inside x, taps inside, and the columns like it."""
+    left = j * g.stride_x + g.origin_x
+    inner_end = (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1
     taps = max(0, min(g.taps_x, g.in_width - left) - max(0, -left))
     return left, max(0, -left), taps, min(inner_end, g.out_width) - j if taps == g.taps_x else 1
 
@@ -163,17 +165,20 @@ def _runs_lie_in_place(g: Geometry) -> bool:
 def correlate(problem: Correlation) -> Iterator[Launch]:
     g, threads = problem.geometry, thread_count()
     total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
-    width, pitch = panel_width(g.filters), 0 if _is_pointwise(g) else round_up(depth, LANES) + LANES
+    width = panel_width(g.filters)
+    pitch = 0 if _is_pointwise(g) else round_up(depth, LANES) + LANES
     panels, pack = packed(problem.weights, width)
     block = PIXELS * max(1, min(8, 64 // max(depth, width)))  # thin layers need long blocks to pay for starting one
     # A task is a few blocks. Where the weights outweigh the pixels, threads share out the filters instead.
     pixels = task_size(total, block * max(1, min(8, total // (block * 16 * threads))))
     filters = round_up(g.filters, width)
     if total < 4 * threads * PIXELS and g.filters >= max(total, 2 * width):
-        pixels, filters = even_share(total, 2 * PIXELS), ceil_div(ceil_div(g.filters, width), 2 * threads) * width
+        pixels = even_share(total, 2 * PIXELS)
+        filters = ceil_div(ceil_div(g.filters, width), 2 * threads) * width
         block = pixels
     if _runs_lie_in_place(g):
-        pixels, block = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width, 0
+        pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
+        block = 0
     arguments = Direct(
         g, Floats(problem.x), Floats(panels), output_of(problem), width, pixels, filters, block,
         even_share(depth, DEPTH), pitch,
@@ -190,8 +195,11 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
     rest, part = divmod(task, ceil_div(g.filters, a.filters))
     rest, strip = divmod(rest, ceil_div(g.channels, a.channels))
     share, group = divmod(rest, g.groups)
-    channels, filters = min(a.channels, g.channels - strip * a.channels), min(a.filters, g.filters - part * a.filters)
-    rows, all_filters, first_filter = taps * channels, g.groups * g.filters, group * g.filters + part * a.filters
+    channels = min(a.channels, g.channels - strip * a.channels)
+    filters = min(a.filters, g.filters - part * a.filters)
+    rows = taps * channels
+    all_filters = g.groups * g.filters
+    first_filter = group * g.filters + part * a.filters
     pitch = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
     sums, deltas = scratch, scratch + rows * a.filters
     patches = deltas + a.block * a.filters
@@ -210,7 +218,8 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
             gather_patches(g, x, first, count, channels, patches, pitch)
             source, step = patches, pitch
         for column in range(0, filters, a.width):
-            columns, dy = min(a.width, filters - column), a.dy + (first * all_filters + first_filter + column)
+            columns = min(a.width, filters - column)
+            dy = a.dy + (first * all_filters + first_filter + column)
             factors = matrices(columns, count, source, 1, step, dy, all_filters)
             if all_filters % ALIASED == 0:
                 for i in range(count):
@@ -240,10 +249,8 @@ def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floa
         for row in range(max(0, -top), min(g.taps_y, g.in_height - top)):
             x = a.x + ((image * g.in_height + top + row) * g.in_width + left + first_tap) * g.channels
             factors = matrices(columns, count, x, 1, g.stride_x * g.channels, dy, g.filters)
-            sink, size = (
-                into(sums + (row * g.taps_x + first_tap) * g.channels * a.width, a.width, True),
-                count * g.filters,
-            )
+            sink = into(sums + (row * g.taps_x + first_tap) * g.channels * a.width, a.width, True)
+            size = count * g.filters
             ahead = x + g.stride_y * g.in_width * g.channels if row else dy + g.out_width * g.filters
             multiply(taps * g.channels, factors, sink, ahead, count * g.stride_x * g.channels if row else size)
         j += count

@@ -25,7 +25,10 @@ class Sums(NamedTuple):
 @Kernel
 def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
     """Values are measured from the task's first ones, so that a large mean does not cancel the variance."""
-    r, sums, squares, pivots = a.rows, scratch, scratch + a.rows.pitch, scratch + 2 * a.rows.pitch
+    r = a.rows
+    sums = scratch
+    squares = scratch + a.rows.pitch
+    pivots = scratch + 2 * a.rows.pitch
     x, count = a.x + task * r.share * r.length, min(r.share, r.height - task * r.share)
     spill_clear(scratch, 2 * r.pitch)
     repeat(pivots, x, r.length, r.length, 0.0)

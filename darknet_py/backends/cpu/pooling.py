@@ -33,7 +33,8 @@ def _maximum(g: Geometry, corner: Floats, top: int, left: int) -> tuple[Vector, 
 def _median(g: Geometry, corner: Floats, top: int, left: int, values: Floats) -> tuple[Vector, Vector]:
     """The value that has half of the others below it, where an equal value counts as below if it comes earlier."""
     taps = g.taps_y * g.taps_x
-    best, chosen = load(corner + (g.taps_y // 2 * g.in_width + g.taps_x // 2) * g.channels), splat(taps // 2)
+    best = load(corner + (g.taps_y // 2 * g.in_width + g.taps_x // 2) * g.channels)
+    chosen = splat(taps // 2)
     if top < 0 or left < 0 or top + g.taps_y > g.in_height or left + g.taps_x > g.in_width:
         return best, chosen
     for a in range(g.taps_y):
@@ -45,7 +46,8 @@ def _median(g: Geometry, corner: Floats, top: int, left: int, values: Floats) ->
             rank += where(load(values + other * LANES) <= value, 1.0, 0.0)
         for other in range(tap + 1, taps):
             rank += where(load(values + other * LANES) < value, 1.0, 0.0)
-        best, chosen = where(rank == taps // 2, value, best), where(rank == taps // 2, tap, chosen)
+        best = where(rank == taps // 2, value, best)
+        chosen = where(rank == taps // 2, tap, chosen)
     return best, chosen
 
 

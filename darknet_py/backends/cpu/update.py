@@ -35,7 +35,10 @@ class Updating(NamedTuple):
 def update(a: Updating, task: int, scratch: Floats) -> None:
     """Arrays are padded with zeros to whole vectors, and zeros stay zeros."""
     chunk = a.chunks + 4 * task
-    r, array, start, end = a.rules + chunk[0] * RULE_SIZE, chunk[1], chunk[1] + chunk[2], chunk[1] + chunk[2] + chunk[3]
+    r = a.rules + chunk[0] * RULE_SIZE
+    array = chunk[1]
+    start = chunk[1] + chunk[2]
+    end = chunk[1] + chunk[2] + chunk[3]
     rule = UpdateRule(
         r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12], r[13], r[14], r[15], r[16]
     )
@@ -55,10 +58,8 @@ def update(a: Updating, task: int, scratch: Floats) -> None:
         pending = finite_or_zero(pending)
         if rule.adam:
             step = decayed(pending, value, rule.decay)
-            mean, square = (
-                blend(load(a.means + at), step, rule.beta1),
-                blend(load(a.squares + at), step * step, rule.beta2),
-            )
+            mean = blend(load(a.means + at), step, rule.beta1)
+            square = blend(load(a.squares + at), step * step, rule.beta2)
             store(a.means + at, mean)
             store(a.squares + at, square)
             step = adam_direction(mean, square, rule.bias1, rule.bias2, rule.epsilon)

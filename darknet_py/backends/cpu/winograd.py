@@ -58,7 +58,9 @@ def transform_tile(
     top: int, left: int, channels: int, points: Floats, plane: int,
 ) -> None:  # fmt: skip
     """points[point * plane + channel] from the square at (top, left), which may hang over the image's edge."""
-    corner, down, across = image + (top * width + left) * pixel, step * width * pixel, step * pixel
+    corner = image + (top * width + left) * pixel
+    down = step * width * pixel
+    across = step * pixel
     if top >= 0 and left >= 0 and top + (side - 1) * step < height and left + (side - 1) * step < width:
         for c in range(0, channels, LANES):
             both_sides(transform, side, 6, corner + c, down, across, points + c, plane)
@@ -111,7 +113,8 @@ class Winograd(NamedTuple):
 @Kernel
 def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
     panel, chunk = divmod(task, ceil_div(a.g.channels, a.chunk))
-    weights, plane = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width, a.chunk * a.width + SKEW
+    weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
+    plane = a.chunk * a.width + SKEW
     channels = min(a.chunk, a.g.channels - chunk * a.chunk)
     transform_weights(weights, channels, a.width, a.weight_points + task * POINTS * plane, plane)
 
@@ -123,11 +126,14 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
     part, block = divmod(task, ceil_div(tile_count(g), a.tiles))
     first = block * a.tiles
     count = min(a.tiles, tile_count(g) - first)
-    input_plane, weight_plane, sum_plane = count * a.chunk + SKEW, a.chunk * a.width + SKEW, count * a.width + SKEW
+    input_plane = count * a.chunk + SKEW
+    weight_plane = a.chunk * a.width + SKEW
+    sum_plane = count * a.width + SKEW
     sums, inputs = scratch, scratch + POINTS * sum_plane
     own_weights = inputs + chunks * POINTS * input_plane
     for chunk in range(chunks):
-        channels, points = min(a.chunk, g.channels - chunk * a.chunk), inputs + chunk * POINTS * input_plane
+        channels = min(a.chunk, g.channels - chunk * a.chunk)
+        points = inputs + chunk * POINTS * input_plane
         transform_inputs(g, a.x + chunk * a.chunk, first, count, channels, points, a.chunk, input_plane)
 
     for column in range(part * a.filters, min(g.filters, (part + 1) * a.filters), a.width):
@@ -138,11 +144,13 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 weights = a.weight_points + (panel * chunks + chunk) * POINTS * weight_plane
                 ahead, ahead_step = weights + weight_plane, weight_plane
             else:
-                taps, weights = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width, own_weights
+                taps = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width
+                weights = own_weights
                 transform_weights(taps, channels, a.width, weights, weight_plane)
                 ahead, ahead_step = taps + channels * 9 * a.width, channels * a.width // 4
             for point in range(POINTS):
-                points, kernels = inputs + (chunk * POINTS + point) * input_plane, weights + point * weight_plane
+                points = inputs + (chunk * POINTS + point) * input_plane
+                kernels = weights + point * weight_plane
                 factors = matrices(columns, channels, points, a.chunk, 1, kernels, a.width)
                 sink = into(sums + point * sum_plane, a.width, chunk > 0)
                 multiply(count, factors, sink, ahead + point * ahead_step, ahead_step)
@@ -152,9 +160,11 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
 
 def _write_tile(a: Winograd, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
     image, top, left = locate(a.g, tile)
-    corner, pixels = image * a.out.image + top * a.out.row + left * a.out.pixel + column, local_vectors()
+    corner = image * a.out.image + top * a.out.row + left * a.out.pixel + column
+    pixels = local_vectors()
     step = a.g.step_x
-    rows, length = min(4, ceil_div(a.g.out_height - top, step)), min(4, ceil_div(a.g.out_width - left, step))
+    rows = min(4, ceil_div(a.g.out_height - top, step))
+    length = min(4, ceil_div(a.g.out_width - left, step))
     for k in range(0, columns, LANES):
         both_sides(points_to_output, 6, 4, sums + k, 6 * plane, plane, pixels, LANES)
         for i in range(rows):
@@ -196,11 +206,16 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
     g = a.g
     rest, part = divmod(task, ceil_div(g.filters, a.filters))
     share, strip = divmod(rest, ceil_div(g.channels, a.channels))
-    channels, filters = min(a.channels, g.channels - strip * a.channels), min(a.filters, g.filters - part * a.filters)
+    channels = min(a.channels, g.channels - strip * a.channels)
+    filters = min(a.filters, g.filters - part * a.filters)
     pitch = (ceil_div(channels, LANES) | 1) * LANES  # odd, or a column would sit in a few cache sets
-    input_plane, delta_plane, sum_plane = a.block * pitch + SKEW, a.block * a.width + SKEW, channels * a.width + SKEW
+    input_plane = a.block * pitch + SKEW
+    delta_plane = a.block * a.width + SKEW
+    sum_plane = channels * a.width + SKEW
     inputs, deltas = scratch, scratch + POINTS * input_plane
-    sums, start, end = deltas + POINTS * delta_plane, share * a.share, min((share + 1) * a.share, tile_count(g))
+    sums = deltas + POINTS * delta_plane
+    start = share * a.share
+    end = min((share + 1) * a.share, tile_count(g))
     result = a.result + ((share * 9 * g.channels + strip * a.channels) * g.filters + part * a.filters)
     for first in range(start, end, a.block):
         count = min(a.block, end - first)

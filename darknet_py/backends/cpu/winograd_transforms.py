@@ -14,7 +14,10 @@ Transform = Callable[[Floats, int, Floats, int], None]
 
 def input_to_points(x: Floats, x_step: int, y: Floats, y_step: int) -> None:
     """Bt: 6 pixels to 6 points."""
-    x1, x2, x3, x4 = load(x + x_step), load(x + 2 * x_step), load(x + 3 * x_step), load(x + 4 * x_step)
+    x1 = load(x + x_step)
+    x2 = load(x + 2 * x_step)
+    x3 = load(x + 3 * x_step)
+    x4 = load(x + 4 * x_step)
     even_near, odd_near, even_far, odd_far = x4 - 4.0 * x2, x3 - 4.0 * x1, x4 - x2, x3 - x1
     store(y, 4.0 * load(x) + (even_near - x2))
     store(y + y_step, even_near + odd_near)
@@ -38,7 +41,10 @@ def weights_to_points(x: Floats, x_step: int, y: Floats, y_step: int) -> None:
 
 def points_to_output(x: Floats, x_step: int, y: Floats, y_step: int) -> None:
     """At: 6 points to 4 pixels."""
-    x1, x2, x3, x4 = load(x + x_step), load(x + 2 * x_step), load(x + 3 * x_step), load(x + 4 * x_step)
+    x1 = load(x + x_step)
+    x2 = load(x + 2 * x_step)
+    x3 = load(x + 3 * x_step)
+    x4 = load(x + 4 * x_step)
     even_near, odd_near, even_far, odd_far = x1 + x2, x1 - x2, x3 + x4, x3 - x4
     store(y, load(x) + even_near + even_far)
     store(y + y_step, odd_near + 2.0 * odd_far)
@@ -60,7 +66,10 @@ def output_to_points(x: Floats, x_step: int, y: Floats, y_step: int) -> None:
 
 def points_to_weights(x: Floats, x_step: int, y: Floats, y_step: int) -> None:
     """Gt: 6 points to 3 taps."""
-    x1, x2, x3, x4 = load(x + x_step), load(x + 2 * x_step), load(x + 3 * x_step), load(x + 4 * x_step)
+    x1 = load(x + x_step)
+    x2 = load(x + 2 * x_step)
+    x3 = load(x + 3 * x_step)
+    x4 = load(x + 4 * x_step)
     near, far = x1 + x2, x3 + x4
     store(y, 0.25 * load(x) - near * (1 / 6) + far * (1 / 24))
     store(y + y_step, (x2 - x1) * (1 / 6) + (x3 - x4) * (1 / 12))

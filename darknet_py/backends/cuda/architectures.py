@@ -48,7 +48,8 @@ def usable_targets(targets: list[Target], supported: Collection[int]) -> list[Ta
         dropped += missing
         if names[0] not in missing and (codes := tuple(code for code in target.codes if code not in missing)):
             usable.append(target._replace(codes=codes))
-    known, skipped = ", ".join(map(str, sorted(supported))), ", ".join(dict.fromkeys(dropped))
+    known = ", ".join(map(str, sorted(supported)))
+    skipped = ", ".join(dict.fromkeys(dropped))
     if not usable:
         raise DarknetError(
             f"This nvcc supports none of the GPU architectures asked for ({skipped}). Use some of: {known}."

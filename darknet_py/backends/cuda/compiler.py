@@ -46,7 +46,8 @@ class Nvcc:
 
     def fatbin(self, targets: list[Target]) -> bytes:
         """PyCUDA's own cache is off: it misses some header edits, and its writes are not atomic."""
-        sources, options = kernel_sources(), ["-std=c++17", *(target.option for target in targets)]
+        sources = kernel_sources()
+        options = ["-std=c++17", *(target.option for target in targets)]
         key = "cuda_" + storage.digest(sources, options, self.version)
         if image := storage.recall(key):
             return image

@@ -44,7 +44,9 @@ class Gpu:
         targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
         if not targets:
             raise NoGpuError(f"this nvcc no longer supports sm_{major}{minor}; an older CUDA toolkit may")
-        self.driver, self.name, image = driver, f"cuda:{index} ({device.name()})", nvcc.fatbin(targets)
+        self.driver = driver
+        self.name = f"cuda:{index} ({device.name()})"
+        image = nvcc.fatbin(targets)
         self.capacity: int = device.total_memory()
         self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image)
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):

@@ -56,10 +56,8 @@ def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Call]:
             source, weights = weights, Tensor.new(*weights.shape)
             yield from _contract(p.Contract(weights, source))
         output = (problem.y, problem.addend, problem.scale, problem.shift, FUNCTION_CODES[problem.function])
-        arguments, pixels = (
-            (*output, *problem.y.strides[:3], problem.x, weights, *g),
-            problem.y.size // problem.y.channels,
-        )
+        arguments = (*output, *problem.y.strides[:3], problem.x, weights, *g)
+        pixels = problem.y.size // problem.y.channels
         if _is_depthwise(g):
             yield _each("conv_depthwise", problem.y.size, *arguments)
         else:
@@ -67,7 +65,9 @@ def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Call]:
 
 
 def _weight_gradient(op: p.ConvolveBackwardWeights) -> Iterator[Call]:
-    g, pixels, dweights = weight_gradient_geometry(op), op.dy.size // op.dy.channels, op.dweights.reshape(1, -1)
+    g = weight_gradient_geometry(op)
+    pixels = op.dy.size // op.dy.channels
+    dweights = op.dweights.reshape(1, -1)
     if _is_depthwise(g):
         grid = _channel_grid(pixels, g.groups, op.window.taps)
         partials = Tensor.new(grid[0], dweights.size)

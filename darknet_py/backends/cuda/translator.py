@@ -70,7 +70,8 @@ def _function(node: ast.FunctionDef) -> Iterator[str]:
 
 def _dispatcher(name: str, formulas: Sequence[Callable[..., Any]], *arguments: str) -> Iterator[str]:
     """Picks a formula by its code. The first two, which are the commonest, are inlined."""
-    head, names = ", ".join(["int code", *(f"float {argument}" for argument in arguments)]), ", ".join(arguments)
+    head = ", ".join(["int code", *(f"float {argument}" for argument in arguments)])
+    names = ", ".join(arguments)
     first, second, *others = (f"formula::{formula.__name__}({names})" for formula in formulas)
     yield f"static __device__ __noinline__ float rare_{name}({head}) {{\n    switch (code) {{"
     yield from (f"    case {code}: return {call};" for code, call in enumerate(others, 2))
