@@ -16,7 +16,7 @@ from darknet_py.devices import open_backend
 from darknet_py.engine.core import Engine
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import read_cfg
-from darknet_py.formats.data import read_names
+from darknet_py.formats.data import names_beside, read_names
 from darknet_py.formats.images import read_image, with_channels
 from darknet_py.jit.pool import thread_count
 from darknet_py.layers.flow import read_flow_scale
@@ -62,9 +62,10 @@ class Network:
         overrides: Mapping[str, object] | None = None,
         seed: int = 0,
     ) -> Self:
-        """`names` is a .names file or a list. `overrides` replace keys of [net]. `seed` is for random weights."""
+        """`names` is a file or a list. `overrides` replace keys of [net]. `seed` is for random weights."""
         engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device))
         engine.load(None if weights is None else Path(weights), seed=seed)
+        names = names or names_beside(None if weights is None else Path(weights)) or ()
         return cls(engine, read_names(Path(names)) if isinstance(names, str | PathLike) else names)
 
     def save(self, path: FilePath) -> None:

@@ -41,6 +41,14 @@ def ultralytics(images):
     place("path: ../elsewhere\nnames:\n  0: red\n  1: green\n  2: blue\n", "source/data.yaml")
 
 
+def ultralytics_lists(images):
+    shutil.copytree("pictures", "source/set/all")
+    place(images[0], "source/runs/detect/train/results.png")
+    for name in ("train", "val"):
+        place("\n".join(f"./all/{x.name}" for i, x in enumerate(images) if split(i) == name), f"source/set/{name}.txt")
+    place("path: ../set\ntrain: train.txt\nval: [val.txt]\nnames: [red, green, blue]", "source/cfg/pets.yaml")
+
+
 def label_img(images):
     shutil.copytree("pictures", "source")
     place("\n".join(NAMES), "source/classes.txt")
@@ -57,10 +65,12 @@ def voc(images):
             place(image, f"source/VOC2007/JPEGImages/{image.name}"),
             place(text, f"source/VOC2007/Annotations/{image.stem}.xml"),
         )
+    place(images[1], "source/VOC2007/SegmentationClass/shot1.bmp")
+    place("0 .5 .5 .1 .1", "source/VOC2007/JPEGImages/shot2.txt")  # LabelImg was once set to YOLO
     for name in ("train", "val"):
         place(
             "\n".join(x.stem for i, x in enumerate(images) if split(i) == name),
-            f"source/VOC2007/ImageSets/Main/{name}.txt",
+            f"source/VOC2007/ImageSets/Main/{name.title()}.txt",
         )
 
 
@@ -82,6 +92,7 @@ def coco(images, folder="source/{}2017", labels="source/annotations/instances_{}
 
 def roboflow_coco(images):
     coco(images, "source/{}", "source/{}/_annotations.coco.json")
+    shutil.copy("source/val/_annotations.coco.json", "source/val/a copy.json")
 
 
 def new(*words, status=0):
@@ -92,7 +103,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("layout", [ultralytics, label_img, voc, coco, roboflow_coco])
+@pytest.mark.parametrize("layout", [ultralytics, ultralytics_lists, label_img, voc, coco, roboflow_coco])
 def test_every_layout_gives_the_same_boxes(layout):
     images = make_project("detector", 20)
     layout(images)
@@ -170,6 +181,21 @@ def test_a_bad_source_is_named_and_nothing_is_left(layout, file, content, messag
     layout(make_project("detector"))
     place(content, f"source/{file}")
     assert message in new("--data", "source", status=1).stderr and not list(Path().glob("*my project*"))
+
+
+def test_a_class_survives_a_misleading_path():
+    for index, image in enumerate(make_project("classifier")):
+        place(image, f"source/{['train', 'bus'][index % 2]}/day one/not a {['bus', 'train'][index % 2]} {index}.png")
+    new("--data", "source")
+    lines = Path("my project/train.txt").read_text().splitlines()
+    assert len(lines) == 10 and all(Path(line).parent.name == Path(line).resolve().parent.parent.name for line in lines)
+
+
+def test_two_descriptions_that_disagree():
+    ultralytics(make_project("detector"))
+    place("names: [person]", "source/coco.yaml")
+    assert "different classes" in new("--data", "source", status=1).stderr
+    assert "(red, green, blue)" in new("--data", "source/data.yaml").stderr
 
 
 def test_the_tutorial():

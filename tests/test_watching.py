@@ -57,6 +57,12 @@ def test_a_classifiers_figures_and_confusion(trained):
     )
 
 
+def test_figures_replace_no_list_checkpoint_or_other_output(trained):
+    trained("classifier")
+    for outputs in (["--out", "list.txt"], ["--out", "start.weights"], ["--out", "a.png", "--plot", "a.png"]):
+        assert outputs[1] in run_cli("test", *MODEL, "--data", "net.data", *outputs, status=1).stderr
+
+
 def test_the_threshold_named_has_the_best_f1(trained):
     trained("detector")
     Path("net.names").write_text("$\\nosuch$\n_青柠\nblue")
@@ -132,7 +138,7 @@ def test_python_trains_as_the_command_does_and_a_callback_can_stop_it():
     run_cli(*train_words(), "--seed", 3, "--backup", "command")
     seen = []
     darknet_py.train(
-        "net.cfg", data="net.data", seed=3, callback=lambda progress: seen.append(progress) or len(seen) < 2
+        "net.cfg", data="net.data", seed=3, callback=lambda progress: seen.append(progress) or np.less(len(seen), 2)
     )
     assert [progress.iteration for progress in seen] == [1, 2] and not Path("backup/net_final.weights").exists()
     network = darknet_py.train("net.cfg", "backup/net_last.weights", data="net.data")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from darknet_py.cli.inputs import Images, JsonList, check_output, find_names
+from darknet_py.cli.inputs import Images, JsonList, check_outputs, find_names
 from darknet_py.cli.options import Setup
 from darknet_py.errors import remark
 from darknet_py.network import Network
@@ -24,7 +24,7 @@ def classify(
         remark(f"{cfg} has {engine.layout.classes} outputs. Only the {len(source.names)} that have names are ranked.")
     if letter_box is None and setup.as_darknet:  # scripts get the numbers of AlexeyAB's Darknet
         letter_box = False
-    check_output(out, [cfg, weights, data, names, *inputs.paths])
+    check_outputs([out], [cfg, weights, data, names, *inputs.paths])
     with JsonList(out) as entries:
         for path, milliseconds, probabilities in inputs.results(
             lambda pixels: network.probabilities(pixels, letter_box)

@@ -79,7 +79,7 @@ def flow(setup: o.Setup, cfg: Path, weights: Path, pair: tuple[Path, Path], out:
     \b
     darknet-py flow cfg/flownet-small.cfg flow.weights a.png b.png --out motion.flo
     """
-    from darknet_py.cli.inputs import check_output
+    from darknet_py.cli.inputs import check_outputs
     from darknet_py.drawing import flow_picture
     from darknet_py.formats.flo import write_flo
     from darknet_py.formats.images import write_image
@@ -90,8 +90,7 @@ def flow(setup: o.Setup, cfg: Path, weights: Path, pair: tuple[Path, Path], out:
     setup.load(engine := setup.engine(cfg), weights)
     vectors = Network(engine).flow(*pair)
     picture = picture or out.with_name(f"{out.name}.png")
-    for path in (out, picture):
-        check_output(path, [*pair, cfg, weights])
+    check_outputs((out, picture), [*pair, cfg, weights])
     write_flo(out, vectors)
     write_image(picture, flow_picture(vectors))
     click.echo(f"Wrote {out} and {picture}.", err=True)

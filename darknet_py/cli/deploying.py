@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from darknet_py import storage
-from darknet_py.cli.inputs import check_output, find_names
+from darknet_py.cli.inputs import check_outputs, find_names
 from darknet_py.cli.options import Setup
 from darknet_py.errors import DarknetError, remark
 from darknet_py.network import Network
@@ -41,9 +41,13 @@ def export(setup: Setup, cfg: Path, weights: Path, out: Path, data: Path | None,
         raise DarknetError("Export needs the onnx package. Install it with: pip install onnx onnxruntime")
     from darknet_py.export import model
 
-    check_output(out, [cfg, weights, data, names])
+    check_outputs([out], [cfg, weights, data, names])
     setup.load(engine := setup._replace(device="cpu").engine(cfg), weights)
     listed = [] if engine.layout.task == "flow" else find_names(weights, data, names, engine.layout.task).names
+    if engine.layout.heads and listed and len(listed) != engine.layout.classes:
+        raise DarknetError(
+            f"There are {len(listed)} names, but {cfg} has classes={engine.layout.classes}. Check --names."
+        )
     content = model.to_onnx(Network(engine, listed))
     verdict = "It was not checked, as onnxruntime is not installed."
     if importlib.util.find_spec("onnxruntime"):

@@ -12,7 +12,7 @@ import click
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.cli.inputs import Images, JsonList, check_output, find_names
+from darknet_py.cli.inputs import Images, JsonList, check_outputs, find_names
 from darknet_py.cli.options import Setup
 from darknet_py.cli.pictures import FOLDER, Gallery, Painter, scored_classes
 from darknet_py.cli.video import VIDEO_SUFFIXES, Video, VideoWriter
@@ -68,12 +68,11 @@ def detect(
     if moving:
         film = None if no_pictures else video or pictures or Path("predictions.mp4")
         out = out or Path("predictions.json")
-        for output in (film, out):
-            check_output(output, [cfg, weights, data, names, *images])
+        check_outputs((film, out), [cfg, weights, data, names, *images])
         _detect_in_video(network, find, Video(images[0] if images else camera or 0), film, out, time_limit)
         return
     inputs = Images(images, pictures or FOLDER)
-    check_output(out, [cfg, weights, data, names, *inputs.paths])
+    check_outputs([out], [cfg, weights, data, names, *inputs.paths])
     gallery = None if no_pictures else Gallery(pictures, inputs)
     with JsonList(out) as entries, Painter(network) as painter:
         for path, milliseconds, (pixels, rows) in inputs.results(find):

@@ -18,12 +18,11 @@ import numpy as np
 from darknet_py import storage
 from darknet_py.datasets.source import Source, open_source
 from darknet_py.errors import DarknetError, remark
-from darknet_py.formats.data import read_names
+from darknet_py.formats.data import names_beside, read_names
 from darknet_py.formats.images import images_under, read_image
 from darknet_py.formats.text import decode_lines, unquote
 from darknet_py.jit.pool import thread_count
 from darknet_py.prefetch import prefetched
-from darknet_py.training.checkpoints import names_beside
 
 Result = TypeVar("Result")
 PROMPT = "Enter Image Path: "
@@ -108,15 +107,22 @@ class Images:
                 raise pixels
 
 
-def check_output(path: Path | None, inputs: Iterable[Path | str | None] = ()) -> None:
-    """Before the work, not after it."""
-    if not path:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise DarknetError(f"{path}: cannot write a file there. Choose another place.")
-    if path.exists() and any(read and os.path.exists(read) and path.samefile(read) for read in inputs):
-        raise DarknetError(f"{path} is being read, and would be lost. Choose another name to write to.")
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | str | None], spared: bool = True) -> None:
+    """Before the work, not after it. Unless it is not to be `spared`, no file of a model or project is written over."""
+    paths, inputs = [path for path in outputs if path], list(inputs)
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise DarknetError(f"{paths[0]} is named for two outputs. Give each its own name.")
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise DarknetError(f"{path}: cannot write a file there. Choose another place.")
+        precious = spared and path.suffix in (".weights", ".cfg", ".data", ".names", ".state")
+        if path.exists() and (
+            precious or any(read and os.path.exists(read) and path.samefile(read) for read in inputs)
+        ):
+            raise DarknetError(
+                f"{path} is an input or part of a model, and would be lost. Choose another name to write to."
+            )
 
 
 class JsonList:

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from darknet_py.cli.inputs import Images, check_output
+from darknet_py.cli.inputs import Images, check_outputs
 from darknet_py.errors import DarknetError, remark
 from darknet_py.formats.images import write_image
 from darknet_py.network import Network
@@ -62,7 +62,7 @@ class Gallery:
         self._latest_too = inputs.interactive and not place  # where a script that feeds Darknet looks
         self._folder = inputs.several or self._place.is_dir() or not self._place.suffix
         if not self._folder:
-            check_output(self._place, inputs.paths)
+            check_outputs([self._place], inputs.paths)
 
     def writer_for(self, image: Path) -> Callable[[np.ndarray], None]:
         path, copy = self._place / f"{image.stem}.jpg" if self._folder else self._place, 1

@@ -13,15 +13,16 @@ from tqdm import tqdm
 
 from darknet_py import storage
 from darknet_py.cli.detecting import head_lines
-from darknet_py.cli.inputs import check_output
+from darknet_py.cli.inputs import check_outputs
 from darknet_py.cli.options import Setup
 from darknet_py.datasets.checks import open_examples
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.source import Source, open_source
 from darknet_py.errors import raise_all, remark
+from darknet_py.formats.data import names_beside
+from darknet_py.formats.text import resolve
 from darknet_py.network import Network
 from darknet_py.training import metrics
-from darknet_py.training.checkpoints import names_beside
 
 Item = TypeVar("Item")
 
@@ -63,8 +64,8 @@ def test(
         raise click.BadParameter(
             "is for classifiers and detectors. `darknet-py flow` draws a flow.", param_hint="--plot"
         )
-    for path in (out, plot):
-        check_output(path, [cfg, weights, data, listing, source.names_file, *examples.paths])
+    lists = [resolve(source.data.text(key), source.data.path) for key in source.data.options] if source.data else []
+    check_outputs((out, plot), [cfg, weights, data, listing, source.names_file, *lists, *examples.paths])
     if layout.task == "classify":
         top = source.integer("top", 1 if setup.as_darknet else min(5, len(source.labels)))
         figures = _test_classifier(network, examples, top, len(source.labels), setup.as_darknet, plot)

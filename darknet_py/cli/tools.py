@@ -7,7 +7,7 @@ import click
 import numpy as np
 
 from darknet_py import storage
-from darknet_py.cli.inputs import check_output
+from darknet_py.cli.inputs import check_outputs
 from darknet_py.cli.options import Setup
 from darknet_py.datasets.anchors import find_anchors
 from darknet_py.datasets.sample import sample_examples
@@ -44,7 +44,7 @@ def partial(cfg: Path, weights: Path, out: Path, n: int) -> None:
     engine = Setup("cpu", {}, False).engine(cfg)
     if n > len(engine.layout.layers):
         raise DarknetError(f"{cfg} has {len(engine.layout.layers)} layers, so N cannot be {n}.")
-    check_output(out, [cfg, weights])
+    check_outputs([out], [cfg, weights], spared=False)
     engine.load(weights, needed=n)
     storage.write_atomically(out, engine.weights_file(engine.read_values(), seen=0, layers=n))
     remark(f"Saving weights to {out}")

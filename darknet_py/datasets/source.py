@@ -73,6 +73,8 @@ def open_source(path: Path | None, task: str, trained_names: Path | None = None)
     splits = {split: next((inner[n] for n in names if n in inner), None) for split, names in SPLIT_FOLDERS.items()}
     # A class may itself be called "train". A split holds folders, and a class holds images.
     folders = {split: folder for split, folder in splits.items() if folder and _subfolders(folder)} or {"train": path}
+    if not splits["valid"] and len(inner) > 1:
+        folders = {"train": path}
     if folders == {"train": path} and all(splits.values()) and len(inner) <= 3:
         raise DarknetError(f"{path}: its train/ has no class folders. Make some, or list the images in a .data file.")
     if trained_names:

@@ -46,6 +46,12 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
+def names_beside(weights: Path | None) -> Path | None:
+    """The class names that were saved with these weights."""
+    path = weights and weights.parent / f"{weights.stem}.names"
+    return path if path and path.is_file() else None
+
+
 def read_list(path: Path) -> list[tuple[int, str]]:
     """The entries of a list of images, with their line numbers."""
     if not (entries := [(number, unquote(line)) for number, line in read_lines(path)]):

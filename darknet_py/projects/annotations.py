@@ -14,7 +14,9 @@ from darknet_py.errors import DarknetError, raise_all, remark
 from darknet_py.formats.data import read_list
 from darknet_py.formats.images import read_image
 from darknet_py.formats.text import read_bytes
-from darknet_py.projects.collection import Collection, Item, split_named_in
+from darknet_py.projects.collection import SPLIT_WORDS, Collection, Item, split_named_in
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")  # COCO's own files
 
 
 class _Pictures:
@@ -31,11 +33,12 @@ class _Pictures:
     def find(self, name: str, labels: Path) -> Path:
         given = PureWindowsPath(name)
 
-        def likeness(image: Path) -> tuple[bool, bool, bool, int]:
+        def likeness(image: Path) -> tuple[int, ...]:
             same_split = self.split_of(image, False) == self.split_of(labels, labels.suffix == ".json")
             return (
                 image.parts[-len(given.parts) :] == given.parts,
                 image.parent == labels.parent,
+                "JPEGImages" in image.parts,  # not a segmentation mask
                 same_split,
                 len(set(image.parts) & set(labels.parts)),
             )
@@ -43,7 +46,9 @@ class _Pictures:
         ranked = sorted(self._by_stem.get(given.stem, []), key=likeness, reverse=True)
         if not ranked or (len(ranked) > 1 and likeness(ranked[0]) == likeness(ranked[1])):
             found = f"could be {ranked[0]} or {ranked[1]}" if ranked else f"is not under {self._root}"
-            raise DarknetError(f"{labels}: its image {name} {found}. Keep one copy of each image with the labels.")
+            raise DarknetError(
+                f"{labels}: its image {given.stem} {found}. Keep one copy of each image with the labels."
+            )
         return ranked[0]
 
 
@@ -74,17 +79,11 @@ def read_voc(files: Sequence[Path], images: Sequence[Path], root: Path) -> Colle
     if not trees:
         return None
     names = sorted({o.findtext("name", "").strip() for tree in trees.values() for o in tree.findall("object")} - {""})
-    lists = [
-        path
-        for path in root.glob("**/ImageSets/Main/*.txt")
-        if path.stem in ("train", "val", "test") and path.stat().st_size
-    ]
-    listed = {
-        Path(name).stem if Path(name).suffix.isalpha() else name: split_named_in(path.stem)
-        for path in lists
-        for _, name in read_list(path)
-    }
-    items, stems = [], {image.stem for image in images}
+    stems, listed = {image.stem for image in images}, dict[str, str]()
+    for path in sorted(root.glob("**/ImageSets/Main/*.txt")):
+        if (split := SPLIT_WORDS.get(path.stem.lower())) and path.stat().st_size:
+            listed |= {name if name in stems else Path(name).stem: split for _, name in read_list(path)}
+    items = []
     for file, tree in trees.items():
         try:  # tools keep a label file's own name in step with the image, but not always its <filename>
             image = pictures.find(file.name if file.stem in stems else tree.findtext("filename", file.name), file)
@@ -97,13 +96,16 @@ def read_voc(files: Sequence[Path], images: Sequence[Path], root: Path) -> Colle
             ]  # VOC counts pixels from 1, and includes the last
             size = [float(tree.findtext(f"size/{side}") or 0) for side in ("width", "height")]
             items.append(
-                Item(image, _fractions(boxes, size, image), listed.get(file.stem) or pictures.split_of(image, False))
+                Item(image, _fractions(boxes, size, image), listed.get(image.stem) or pictures.split_of(image, False))
             )
         except DarknetError as error:
             faults.append(str(error))
         except ValueError as error:
             faults.append(f"{file}: {error}. Each <object> needs a <name> and a <bndbox> of four numbers.")
     raise_all(faults)
+    if "train" in listed.values() and (unlisted := sum(item.image.stem not in listed for item in items)):
+        remark(f"{unlisted} labelled images are in no list of ImageSets/Main, and are left out.")
+        items = [item for item in items if item.image.stem in listed]
     return Collection("Pascal VOC labels", names, items)
 
 
@@ -116,7 +118,7 @@ def _load_coco(file: Path) -> dict[str, Any] | None:
 
 
 def read_coco(files: Sequence[Path], images: Sequence[Path], root: Path) -> Collection | None:
-    files = [file for file in files if file.name.startswith("instances")] or files  # not captions or keypoints
+    files = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     if not (contents := {file: content for file in files if (content := _load_coco(file))}):
         return None
     pictures, names, items, faults, crowds = _Pictures(images, root), list[str](), [], [], 0

@@ -1,5 +1,6 @@
 """Labelled images as they come from any tool, and their split into training and validation."""
 
+import os
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -7,7 +8,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 VALID_SHARE = 0.2
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     "train": "train",
     "training": "train",
     "val": "valid",
@@ -30,10 +31,26 @@ class Collection(NamedTuple):
     items: list[Item]
 
 
+def files_under(root: Path, *patterns: str) -> list[Path]:
+    found = (path for pattern in patterns for path in sorted(root.rglob(pattern)))
+    return [
+        path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(root).parts)
+    ]
+
+
 def split_named_in(*parts: str) -> str:
     """By a word such as train, val2017 or obj_train_data in the last of the parts that has one."""
     words = [word for part in parts for word in re.findall("[a-z]+", part.lower())]
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), "")
+    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), "")
+
+
+def each_once(items: list[Item]) -> list[Item]:
+    """An image that is named twice trains if either says so, and otherwise goes where a split is named."""
+    strength, chosen = ("", "test", "valid", "train").index, dict[str, Item]()
+    for item in items:
+        key = os.path.abspath(item.image)
+        chosen[key] = max(chosen.get(key, item), item, key=lambda candidate: strength(candidate.split))
+    return list(chosen.values())
 
 
 def with_splits(items: list[Item]) -> list[Item]:

@@ -1,17 +1,19 @@
 """Writes a project's folder."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet_py.datasets.classes import ClassFinder
 from darknet_py.engine.core import Engine
 from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import cfg_text
 from darknet_py.formats.labels import boxes_text
 from darknet_py.projects import recipe
-from darknet_py.projects.collection import Collection, Item, with_splits
+from darknet_py.projects.collection import Collection, Item, each_once, with_splits
 from darknet_py.projects.importing import read_collection
 
 
@@ -34,10 +36,13 @@ def create_project(folder: Path, like: Engine, weights: Path | None, data: Path,
     like.layout.require_pictures()
     covered = like.load(weights, needed=0)
     collection = read_collection(data, task)
-    items = with_splits(collection.items)
+    items = with_splits(each_once(collection.items))
     training = [item for item in items if item.split == "train"]
     if task == "detect" and not any(len(item.truth) for item in training):
         raise DarknetError(f"{data}: the training images have no boxes.")
+
+    if task == "classify" and len(collection.names) < 2:
+        raise DarknetError(f"{data}: has only the class {collection.names[0]}, and a classifier needs two or more.")
 
     fresh = recipe.set_outputs(like, len(collection.names), training)
     recipe.set_schedule(like.cfg, task, like.settings.width, len(training), bool(weights), max_batches)
@@ -81,13 +86,23 @@ def _copy(old: Engine, new: Engine, index: int) -> bool:
 def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], task: str) -> None:
     """Paths are absolute, so that Darknet too can be started from anywhere."""
     lists: dict[str, list[str]] = {}
+    find_class = ClassFinder(names)
+
+    def names_its_class(path: Path, label: int) -> bool:
+        with contextlib.suppress(ValueError):
+            return find_class(str(path)) == label
+        return False
+
     for index, item in enumerate(items):
         path = Path(os.path.abspath(item.image))
-        if task == "detect":  # Darknet looks for labels beside an image, so each gets a link here
+        # Labels go beside an image, and a class is read from its path. Where that would not do, it gets a link here.
+        if task == "detect" or not names_its_class(path, item.truth):
             link = draft / "images" / f"{index:06d}-{path.name}"
-            link.parent.mkdir(exist_ok=True)
+            link = link if task == "detect" else link.parent / names[item.truth] / f"{index:06d}{path.suffix}"
+            link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(path) if os.name == "posix" else shutil.copy(path, link)
-            link.with_suffix(".txt").write_text(boxes_text(item.truth))
+            if task == "detect":
+                link.with_suffix(".txt").write_text(boxes_text(item.truth))
             path = folder / link.relative_to(draft)
         lists.setdefault(item.split, []).append(str(path))
     keys = {

@@ -3,25 +3,16 @@
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from darknet_py.datasets.source import Listing, Source, open_source, read_listing
 from darknet_py.datasets.survey import Needs, survey
 from darknet_py.errors import DarknetError, raise_all, remark
-from darknet_py.formats.data import read_names
 from darknet_py.formats.images import images_under
 from darknet_py.formats.labels import find_labels
-from darknet_py.formats.text import read_bytes
 from darknet_py.layers.heads import MOST_CLASSES
 from darknet_py.projects.annotations import read_coco, read_voc
-from darknet_py.projects.collection import Collection, Item, split_named_in
-
-
-def _files(root: Path, *patterns: str) -> list[Path]:
-    found = (path for pattern in patterns for path in sorted(root.rglob(pattern)))
-    return [
-        path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(root).parts)
-    ]
+from darknet_py.projects.collection import Collection, Item, files_under, split_named_in
+from darknet_py.projects.yolo_layouts import describe
 
 
 def read_collection(path: Path, task: str) -> Collection:
@@ -41,12 +32,7 @@ def read_collection(path: Path, task: str) -> Collection:
         root = root.parent if root.name.lower() == "annotations" else root
         found = read_coco([path.absolute()], images_under(root), root)
     else:
-        images = images_under(root)
-        found = (
-            _read_yolo(images, root)
-            or read_voc(_files(root, "*.xml"), images, root)
-            or read_coco(_files(root, "*.json"), images, root)
-        )
+        found = _read_boxes(path, root)
     if not found:
         raise DarknetError(
             f"{path}: found no images with YOLO (.txt), Pascal VOC (.xml) or COCO (.json) labels, "
@@ -72,34 +58,32 @@ def _named(names: list[str], items: list[Item]) -> list[str]:
 def _from_source(kind: str, source: Source, task: str) -> Collection:
     if source.data and task == "classify" and not source.labels:
         raise source.data.fault("labels", "missing. Name a file with one class on each line.")
-    items: dict[Path, Item] = {}  # an image that is in both lists only trains
-    for split in filter(source.has, ("valid", "train")):
+    items = []
+    for split in [split for split in ("train", "valid") if source.has(split)] or ["train"]:
         listing = read_listing(source.location(split), by_class_folder=task == "classify")
-        items |= {
-            item.image: item._replace(split=split)
-            for item in _surveyed(listing, task, source.labels, len(source.labels))
-        }
-    if not items:
-        source.location("train")
-    return Collection(kind, _named(source.labels, [*items.values()]), [*items.values()])
+        items += [item._replace(split=split) for item in _surveyed(listing, task, source.labels, len(source.labels))]
+    return Collection(kind, _named(source.labels, items), items)
 
 
-def _yolo_names(root: Path) -> list[str]:
-    for file in _files(root, "*.yaml", "*.yml"):
-        try:
-            content = yaml.load(read_bytes(file), yaml.BaseLoader)  # which keeps `no` and `007` as text
-            if isinstance(content, dict) and isinstance(names := content.get("names"), dict | list):
-                return [str(names[str(k)] if isinstance(names, dict) else names[k]) for k in range(len(names))]
-        except (yaml.YAMLError, KeyError) as error:
-            raise DarknetError(f"{file}: cannot read its names, which must be numbered from 0: {error}") from None
-    files = _files(root, "*.names", "classes.txt", "_darknet.labels", "labels.txt")
-    return read_names(files[0]) if files else []
-
-
-def _read_yolo(images: list[Path], root: Path) -> Collection | None:
-    if not any(find_labels(str(image)) for image in images):
-        return None
-    names = _yolo_names(root)
+def _read_boxes(path: Path, root: Path) -> Collection | None:
+    """Of several kinds of label, the one that covers the most images."""
+    names, listings = describe(path)
+    if listings:
+        found = [(split, _surveyed(listing, "detect", [], len(names))) for split, listing in listings]
+        return Collection("YOLO labels", names, [item._replace(split=split) for split, own in found for item in own])
+    images = images_under(root)
+    labelled = sum(find_labels(str(image)) is not None for image in images)
+    if not labelled or labelled < len(images) / 2:
+        other = read_voc(files_under(root, "*.xml"), images, root) or read_coco(
+            files_under(root, "*.json"), images, root
+        )
+        if other and labelled:
+            remark(
+                f"{root} has YOLO labels for {labelled} images and {other.kind} for {len(other.items)}. "
+                "The larger set is used."
+            )
+        if not labelled or (other and len(other.items) > labelled):
+            return other
     items = _surveyed(Listing(root, [(0, str(image)) for image in images]), "detect", [], len(names))
     items = [item._replace(split=split_named_in(*item.image.relative_to(root).parts[:-1])) for item in items]
     return Collection("YOLO labels", _named(names, items), items)

@@ -20,6 +20,7 @@ from filelock import FileLock, Timeout
 
 from darknet_py import storage
 from darknet_py.errors import DarknetError, remark
+from darknet_py.formats.data import names_beside
 
 STATE_VERSION = 1
 RUNNING_TAGS = ("last", "best", "ema")  # a run replaces these as it goes
@@ -28,12 +29,6 @@ RUNNING_TAGS = ("last", "best", "ema")  # a run replaces these as it goes
 def base_name(cfg: Path) -> str:
     """As in Darknet, up to the first dot."""
     return cfg.name.split(".")[0] or "net"
-
-
-def names_beside(weights: Path | None) -> Path | None:
-    """The class names that were saved with these weights."""
-    path = weights and weights.parent / f"{weights.stem}.names"
-    return path if path and path.is_file() else None
 
 
 @dataclass
@@ -150,5 +145,5 @@ class Checkpoints:
                 self._attic.mkdir()
             for file in (path, *companions):
                 file.rename(self._attic / file.name)
-            remark(f"{path} is from an earlier run, and has been moved to {self._attic}/.")
+            remark(f"{path} was there already, and has been moved to {self._attic}/.")
         self._ours.add(path)

@@ -14,12 +14,13 @@ from darknet_py.datasets.source import Source, open_source
 from darknet_py.engine.core import Engine
 from darknet_py.engine.learner import check_trainable, training_words
 from darknet_py.errors import DarknetError, raise_all, remark
+from darknet_py.formats.data import names_beside
 from darknet_py.formats.weights import open_weights
 from darknet_py.layers.loading import layers_covered, split_weights
 from darknet_py.layers.site import Mode
 from darknet_py.network import Network
 from darknet_py.team import ALONE, Team
-from darknet_py.training.checkpoints import Checkpoints, names_beside
+from darknet_py.training.checkpoints import Checkpoints
 
 SAMPLE_FOLDER = "embedded-sample"
 

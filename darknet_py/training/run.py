@@ -162,13 +162,13 @@ class Run:
         )
         history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
         with self._saving_on_fault(observer):
-            going = observer.iteration(progress) is not False
+            answer = observer.iteration(progress)
         if result.healthy:
             self._validate_if_due(observer, history)
             self._save_if_due(observer)
         else:
             self._complain(result)
-        return going
+        return answer is None or bool(answer)
 
     @contextlib.contextmanager
     def _saving_on_fault(self, observer: Observer) -> Iterator[None]:
