@@ -8,7 +8,7 @@ import numpy as np
 from darknet_py.detection.overlap import GIOU, MSE, Box, iou, overlap_deltas, overlap_of
 from darknet_py.formulas.activations import clamp, finite_or_zero, logistic
 from darknet_py.formulas.maths import Real, exp, log, sqrt
-from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.kernel import TrainingKernel
 from darknet_py.jit.simd import Floats, Longs, outlined
 
 
@@ -211,7 +211,7 @@ def _settle(r: YoloRules, delta: Floats) -> tuple[float, float]:
     return box_cost, other_cost
 
 
-@Kernel
+@TrainingKernel
 def yolo_loss(a: YoloPass, image: int, scratch: Floats) -> None:
     for row in range(a.rows):
         for column in range(a.columns):

@@ -52,7 +52,9 @@ class Kernel(Generic[Arguments]):
         with _LOADING:
             if not self._address:
                 if not self._recall():
-                    _compile([kernel for kernel in _KERNELS if not kernel._recall()])
+                    # All that are likely to follow, so that the user waits once.
+                    likely = (k for k in _KERNELS if isinstance(self, TrainingKernel) or type(k) is Kernel)
+                    _compile([kernel for kernel in likely if not kernel._recall()])
                 _engine().add_object_file(binding.ObjectFileRef.from_data(self._code))
                 _engine().finalize_object()
                 self._address = _engine().get_function_address(self._symbol)
@@ -66,6 +68,10 @@ class Kernel(Generic[Arguments]):
     def _symbol(self) -> str:
         layout = _layout(next(iter(typing.get_type_hints(self.function).values())))
         return f"{self.function.__name__}_{storage.digest(_toolchain(), layout, _survey(self.function)[0])}"
+
+
+class TrainingKernel(Kernel[Arguments]):
+    """One that inference need not wait for."""
 
 
 def _layout(hint: Any) -> Any:

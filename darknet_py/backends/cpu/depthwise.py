@@ -19,7 +19,7 @@ from darknet_py.backends.cpu.blocks import (
 )
 from darknet_py.backends.cpu.epilogue import Output, finish, output_of
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
-from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.simd import LANES, Floats, Ints, as_ints, load, load_part, local_vectors, splat, store
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
@@ -150,7 +150,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     yield launch(conv_depthwise.over(tasks, arguments, _scratch(g, g.taps_y * g.taps_x + 2)))
 
 
-@Kernel
+@TrainingKernel
 def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Floats) -> None:
     """One task: a share of the bands of ROWS output rows."""
     g, taps, pitch = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g)

@@ -19,7 +19,7 @@ from darknet_py.backends.cpu.blocks import (
 from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
-from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
@@ -188,7 +188,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     yield launch(conv_direct.over(tasks, arguments, scratch=block * (width + pitch)))
 
 
-@Kernel
+@TrainingKernel
 def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) -> None:
     """dweights[tap][channel][filter] = patches^T @ dy, for some pixels, channels and filters of one group."""
     g, taps = a.g, a.g.taps_y * a.g.taps_x

@@ -17,7 +17,7 @@ from darknet_py.backends.cpu.winograd_transforms import (
     points_to_weights,
     weights_to_points,
 )
-from darknet_py.jit.kernel import Kernel
+from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
 from darknet_py.plan.backend import Launch
@@ -200,7 +200,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     yield launch(conv_winograd.over(ceil_div(total, tiles) * ceil_div(g.filters, filters), arguments, scratch))
 
 
-@Kernel
+@TrainingKernel
 def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats) -> None:
     """One task: some channels and filters, summed over some tiles while they are still points."""
     g = a.g
