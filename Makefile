@@ -41,9 +41,10 @@ bench: .venv/has-peers
 
 # Installs nothing, so that it runs offline: see docs/gpu.md.
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
+GPU_TESTS := $(patsubst %,tests/test_%.py,recorded layers layer_options convolution updater)
 gpu-check:
 	$(GPU_PYTHON) -m darknet_py verify-dilated --device cuda
-	$(GPU_PYTHON) -m pytest --quiet --gpu -k 'cuda and not stand_in and not nvcc'
+	$(GPU_PYTHON) -m pytest --quiet --gpu -k cuda $(GPU_TESTS)
 	PYTHONPATH=.:$$PYTHONPATH $(GPU_PYTHON) benchmarks/bench.py --device cuda
 
 demo-detector: .venv/has-product

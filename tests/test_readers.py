@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import RECORDED, arrays_of, engine_from_file, engine_from_text
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Network
@@ -26,7 +26,7 @@ KEYS = sorted({line.split("=")[0] for lines in CFGS for line in lines if "=" in 
 VALUES = st.one_of(
     st.integers(-3, 9).map(str),
     st.sampled_from(
-        ["", "1e9", "1e999", "-0.5", "0,5", "1,2", "-1,-2", ",", "nan", "٣", "2147483648", "mish", "1 # x"]
+        ["", "1e9", "1e999", "-0.5", "0,5", "1,2", "-1,-2", ",", "nan", "٣", "2147483648", "mish", "1 # x", "~0"]
     ),
     st.text(max_size=5),
 )
@@ -90,6 +90,7 @@ def test_any_bytes_give_a_result_or_a_clean_error(reader, content):
         st.builds("{} = {}".format, st.sampled_from(["train", "names", "labels", "classes", "top", "backup"]), VALUES)
     )
 )
+@example(["backup = ~0"])
 def test_any_values_in_a_data_file(lines):
     with saved("\n".join(lines).encode(errors="replace")) as path:
         source = open_source(path, "classify")

@@ -1,5 +1,6 @@
 """.data files, and the lists of names and images that they point to."""
 
+import os
 import re
 from pathlib import Path
 
@@ -37,7 +38,7 @@ class DataFile(Section):
 
     def folder(self, key: str, default: str) -> Path:
         """A folder to write to: from the working directory, unless it exists only beside this file."""
-        return Path(resolve(self.text(key, default), self.path)).expanduser()
+        return Path(os.path.expanduser(resolve(self.text(key, default), self.path)))
 
 
 def read_names(path: Path) -> list[str]:

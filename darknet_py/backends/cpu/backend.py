@@ -1,7 +1,8 @@
 """The CPU backend: which kernels carry out which primitive."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -82,7 +83,10 @@ class CpuBackend:
         return HostMemory(words)
 
     def capacity(self) -> int:
-        return int(psutil.virtual_memory().total)
+        total = int(psutil.virtual_memory().total)
+        with suppress(OSError, ValueError):  # a container's limit, where there is one
+            return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return total
 
     def lower(self, primitive: p.Primitive) -> Iterable[Launch]:
         convolves = isinstance(primitive, p.Convolve | p.ConvolveBackwardData | p.ConvolveBackwardWeights)
