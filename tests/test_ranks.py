@@ -69,9 +69,8 @@ def test_non_finite_values_are_handled_alike():
         file.seek(20 + 4 * 60)
         file.write(np.float32(np.nan).tobytes())
     assert job(2, "start.weights").stderr.count("1 weights replaced. Values first turn non-finite in layer 0") == 1
-    assert (
-        job(2, "--set", "learning_rate=1e30", "--max-batches", 50, "--no-map", status=1).stderr.count("diverged") == 1
-    )
+    diverged = job(2, "--set", "learning_rate=1e30", "--max-batches", 50, "--no-map", status=1)
+    assert diverged.stderr.count("Error on rank 0: Training diverged") == 1
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

@@ -41,7 +41,7 @@ def joined_team() -> Iterator[Team]:
     try:
         yield team
     except (Exception, KeyboardInterrupt) as error:
-        time.sleep(0 if team.leads else 1)  # a fault that all ranks meet is reported once, by the leader
+        time.sleep(0 if team.leads else 4)  # a fault that all ranks meet is reported once, by the leader
         expected = isinstance(error, DarknetError | OSError | MemoryError | KeyboardInterrupt)
         with contextlib.suppress(OSError):
             click.echo(
@@ -50,7 +50,7 @@ def joined_team() -> Iterator[Team]:
             )
         time.sleep(0.2)  # for the launcher to pass it on
         team.abort(1)
-        raise
+        os._exit(1)  # MPICH can return before its launcher has acted
 
 
 def share_subdivisions(net: Section, team: Team) -> None:
