@@ -3,6 +3,7 @@
 ROWS picks the rows whose titles contain any of the words, or `parts`. Rows for published cfgs need DARKNET_PY_SHARED.
 """
 
+import contextlib
 import importlib.util
 import itertools
 import logging
@@ -15,9 +16,10 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 import contenders
@@ -48,44 +50,67 @@ INFERENCE = [
 ]
 
 
-def _measure(make: Callable[[Work], Step | None], work: Work, seconds: float) -> tuple[float, float]:
-    """The median seconds of a step after two to warm up, and the process's peak memory in GB."""
+class Result(NamedTuple):
+    seconds: float  # the median step
+    memory: float  # GB
+
+
+ROUNDS = 5
+_step: Step | None = None  # in a contender's process
+
+
+def _start(make: Callable[[Work], Step | None], work: Work) -> None:
+    global _step  # noqa: PLW0603
     warnings.simplefilter("ignore")
     logging.disable()
     cv2.setNumThreads(1)
-    step, times = make(work), list[float]()
-    while step and (len(times) < 5 or sum(times[2:]) < seconds):
+    if _step := make(work):
+        _step()
+
+
+def _round(seconds: float) -> tuple[list[float], float]:
+    """The time of each step after the first, and the process's peak memory in GB."""
+    times = list[float]()
+    time.sleep(0.3)  # the previous contender's threads may still be spinning
+    while _step and (len(times) < 2 or sum(times[1:]) < seconds):
         began = time.perf_counter()
-        step()
+        _step()
         times.append(time.perf_counter() - began)
-    return statistics.median(times[2:] or [0]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
+    return times[1:], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
 
 
-def measure(make: Callable[[Work], Step | None], work: Work, seconds: float) -> tuple[float, float]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, make, work, seconds).result()
+def race(makers: Mapping[str, Callable[[Work], Step | None]], work: Work, seconds: float) -> dict[str, Result]:
+    """The contenders take turns, so that a change in the host's speed falls on them all."""
+    with contextlib.ExitStack() as stack:
+        pools = {}
+        for name, make in makers.items():
+            pools[name] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+            pools[name].submit(_start, make, work).result()
+        rounds = [
+            {name: pool.submit(_round, seconds / ROUNDS).result() for name, pool in pools.items()} for _ in range(ROUNDS)
+        ]
+    times = {name: [took for turns in rounds for took in turns[name][0]] for name in makers}
+    return {name: Result(statistics.median(times[name]), rounds[-1][name][1]) for name in makers if times[name]}
 
 
 def training_row(work: Work) -> str:
-    ours, memory = measure(contenders.train_ours, work, 8)
-    row = f"{work.batch / ours:.1f} images/s, {memory:.2f} GB"
-    if importlib.util.find_spec("torch"):
-        theirs, memory = measure(contenders.train_pytorch, work, 8)
-        row += f" | PyTorch {work.batch / theirs:.1f} images/s, {memory:.2f} GB | {theirs / ours:.2f}x"
-    return row
+    peers = {"PyTorch": contenders.train_pytorch} if importlib.util.find_spec("torch") else {}
+    results = race({"": contenders.train_ours, **peers}, work, 8)
+    cells = [f"{name} {work.batch / r.seconds:.1f} images/s, {r.memory:.2f} GB".strip() for name, r in results.items()]
+    return " | ".join(cells + [f"{results['PyTorch'].seconds / results[''].seconds:.2f}x" for _ in list(peers)[:1]])
 
 
 def inference_row(work: Work) -> str:
     peers = {"PyTorch": contenders.infer_pytorch} if importlib.util.find_spec("torch") else {}
     if work.device == "cpu":
-        measure(contenders.export_onnx, work, 0)
+        race({"export": contenders.export_onnx}, work, 0)
         peers = {
             "ONNX Runtime": contenders.infer_onnxruntime,
             "OpenVINO": contenders.infer_openvino,
             "OpenCV": contenders.infer_opencv,
         }
-    ours = measure(contenders.infer_ours, work, 2)[0]
-    times = {name: measure(make, work, 2)[0] for name, make in peers.items()}
+    times = {name: r.seconds for name, r in race({"": contenders.infer_ours, **peers}, work, 2.5).items()}
+    ours = times.pop("")
     cells = [f"{1e3 * ours:.2f} ms", *(f"{name} {1e3 * took:.2f}" for name, took in times.items())]
     return " | ".join(cells + ([f"{min(times.values()) / ours:.2f}x the fastest"] if times else []))
 

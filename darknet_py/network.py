@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias, overload
 
-import cv2
 import numpy as np
 
 from darknet_py import resizing
@@ -86,9 +85,9 @@ class Network:
         )
         if not all(-len(layout.layers) <= index < len(layout.layers) for index in wanted):
             raise DarknetError(f"layers={wanted}: this network has layers 0 to {len(layout.layers) - 1}.")
-        outputs = self.engine.infer(_channels_last(x), wanted)
+        outputs = self.engine.infer(x.astype(np.float32, copy=False).transpose(0, 2, 3, 1), wanted, activated=True)
         return {
-            index: (head.activate(y) if (head := layout.layers[index].head) else y).transpose(0, 3, 1, 2)
+            index: (head.activate_on_host(y) if (head := layout.layers[index].head) else y).transpose(0, 3, 1, 2)
             for index, y in zip(wanted, outputs, strict=True)
         }
 
@@ -198,22 +197,11 @@ class Network:
             pixels, x = prepare(images[0])
             yield pixels, [output[0] for output in self._infer(x[None], layers)]
             return
-        size = min(self.engine.batch_size(), 16)
+        size = min(self.engine.batch_size, 16)
         prepared = prefetched(prepare, images, size, thread_count())
         while batch := list(islice(prepared, size)):
             outputs = self._infer(np.stack([x for _, x in batch]), layers)
             yield from zip((pixels for pixels, _ in batch), zip(*outputs, strict=True), strict=True)
-
-
-def _channels_last(x: np.ndarray) -> np.ndarray:
-    """NumPy's own transposition is slow when few channels are interleaved."""
-    result = np.empty(x.transpose(0, 2, 3, 1).shape, np.float32)
-    for planes, pixels in zip(np.ascontiguousarray(x, np.float32), result, strict=True):
-        if 1 < len(planes) <= 4:
-            cv2.merge(list(planes), pixels)
-        else:
-            pixels[:] = planes.transpose(1, 2, 0)
-    return result
 
 
 def _several(image: Image | list[Image]) -> bool:

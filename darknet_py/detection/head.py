@@ -12,6 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.plan.graph import Graph
+from darknet_py.plan.tensor import Tensor
+
 
 class HeadLoss(NamedTuple):
     delta: np.ndarray
@@ -31,9 +34,12 @@ class Head(ABC):
     resize: float
     random: float
 
-    @abstractmethod
-    def activate(self, raw: np.ndarray) -> np.ndarray:
-        """What Darknet calls the layer's output."""
+    def activate_in_plan(self, graph: Graph, raw: Tensor) -> Tensor:
+        """This and then `activate_on_host` make what Darknet calls the layer's output. A head needs one of them."""
+        return raw
+
+    def activate_on_host(self, raw: np.ndarray) -> np.ndarray:
+        return raw
 
     @abstractmethod
     def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:

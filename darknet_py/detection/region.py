@@ -48,7 +48,7 @@ class Region(Head):
     def _slots(self, raw: np.ndarray) -> np.ndarray:
         return raw.reshape(*raw.shape[:-1], len(self.anchors), -1)
 
-    def activate(self, raw: np.ndarray) -> np.ndarray:
+    def activate_on_host(self, raw: np.ndarray) -> np.ndarray:
         output = self._slots(raw).copy()
         output[..., 4] = logistic(output[..., 4])
         if self.softmax:
@@ -63,7 +63,7 @@ class Region(Head):
         return np.moveaxis(boxes / (columns, rows, columns, rows), -1, 0)
 
     def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:
-        slots = self._slots(self.activate(raw))
+        slots = self._slots(self.activate_on_host(raw))
         if self.classfix == -1:
             slots[slots[..., 4] < 0.5, 4] = 0
         found = (slots[..., 4:5] * slots[..., 5:] > thresh).any(-1)
@@ -79,7 +79,7 @@ class Region(Head):
         return np.asarray(scale * gain * ((np.arange(self.classes) == label) - chances))
 
     def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
-        outputs, (rows, columns), matches = self._slots(self.activate(raw)), raw.shape[1:3], []
+        outputs, (rows, columns), matches = self._slots(self.activate_on_host(raw)), raw.shape[1:3], []
         deltas, grid = np.zeros_like(outputs), np.array([columns, rows])
         for slots, delta, labelled in zip(outputs, deltas, truth, strict=True):
             boxes, objectness = self._boxes(slots), slots[..., 4]
@@ -136,19 +136,19 @@ class Grid(Head):
         corners = np.stack(np.meshgrid(np.arange(self.side), np.arange(self.side)), -1)[:, :, None]
         return np.concatenate([(corners + entries[..., :2]) / self.side, entries[..., 2:] ** (1 + self.sqrt)], -1)
 
-    def activate(self, raw: np.ndarray) -> np.ndarray:
+    def activate_on_host(self, raw: np.ndarray) -> np.ndarray:
         output = raw.copy()
         for image in output if self.softmax else ():
             self._parts(image)[0][:] = softmax(self._parts(image)[0])
         return output
 
     def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:
-        chances, confidences, entries = self._parts(self.activate(raw[None]))
+        chances, confidences, entries = self._parts(self.activate_on_host(raw[None]))
         found = np.nonzero((confidences[..., None] * chances[:, :, None] > thresh).any(-1))
         return candidate_rows(list(self._boxes(entries)[found].T), confidences[found], chances[found[:2]], thresh)
 
     def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
-        outputs, deltas, matches = self.activate(raw), np.zeros_like(raw), []
+        outputs, deltas, matches = self.activate_on_host(raw), np.zeros_like(raw), []
         for output, delta, labelled in zip(outputs, deltas, truth, strict=True):
             chances, confidences, entries = self._parts(output)
             d_chances, d_confidences, d_entries = self._parts(delta)

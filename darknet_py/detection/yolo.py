@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,28 +16,10 @@ from darknet_py.detection.yolo_loss import (
     stretched,
     yolo_loss,
 )
-from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import run
-from darknet_py.jit.simd import LANES, Floats, Longs, load_part, store_part
-
-
-class YoloOutput(NamedTuple):
-    rules: YoloRules
-    raw: Floats
-    output: Floats
-    slots: int
-    entries: int
-
-
-@Kernel
-def yolo_output(a: YoloOutput, task: int, scratch: Floats) -> None:
-    r, size = a.rules, a.slots * a.entries
-    for at in range(0, size, LANES):
-        store_part(a.output + at, chance(r, load_part(a.raw + at, size - at)), size - at)
-    for at in range(0, size, a.entries):
-        for centre in (at, at + r.step):
-            a.output[centre] = stretched(r, a.output[centre])
-            a.output[centre + 2 * r.step] = a.raw[centre + 2 * r.step]
+from darknet_py.jit.simd import Floats, Longs
+from darknet_py.plan.graph import Graph
+from darknet_py.plan.tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -54,9 +35,15 @@ class Yolo(Head):
     def _slots(self, raw: np.ndarray) -> np.ndarray:
         return raw.reshape(*raw.shape[:-1], len(self.mask), -1)
 
-    def activate(self, raw: np.ndarray) -> np.ndarray:
-        output, entries = np.empty_like(raw), 4 * self.rules.step + 1 + self.classes
-        run(yolo_output.over(1, YoloOutput(self.rules, Floats(raw), Floats(output), raw.size // entries, entries)))
+    def activate_in_plan(self, graph: Graph, raw: Tensor) -> Tensor:
+        r = self.rules
+        output = graph.multiply(raw) if r.new_coords else graph.activate(raw, "logistic")
+        slots, raw_slots = (tensor.reshape(-1, raw.channels // len(self.mask)) for tensor in (output, raw))
+        centres, sizes = slots[:, : 2 * r.step : r.step], slice(2 * r.step, 4 * r.step, r.step)
+        graph.write(slots[:, sizes], raw_slots[:, sizes])
+        if r.scale_x_y != 1:
+            graph.write(centres, centres, scale=r.scale_x_y)
+            graph.write(centres, None, scale=stretched(r, 0.0), add=True)
         return output
 
     def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:

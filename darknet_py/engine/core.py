@@ -1,8 +1,10 @@
 """A cfg on a backend: its parameters, and plans that run it for inference."""
 
+import functools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +19,17 @@ from darknet_py.layers.site import Mode
 from darknet_py.plan.backend import Backend, Memory
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import elide_copies, fuse, prune
+from darknet_py.plan.graph import Graph
+from darknet_py.plan.tensor import Tensor
 
 PLANS_KEPT = 3
 PASS_WORDS = 1 << 23  # inference takes as many images at a time as keep its largest tensor under this
+
+
+class InferencePlan(NamedTuple):
+    executable: Executable
+    input: Tensor
+    outputs: list[Tensor]
 
 
 class Engine:
@@ -38,7 +48,7 @@ class Engine:
             faults += self.layout.faults
         self.seen = 0  # images trained on
         self.weights_from_2016 = False
-        self._plans: dict[tuple[Mode, tuple[int, ...]], tuple[Blueprint, Executable]] = {}
+        self._plans: dict[tuple[Mode, tuple[int, ...], bool], InferencePlan] = {}
         self._prepared: set[Executable] = set()
         self._lock = threading.Lock()
 
@@ -99,37 +109,46 @@ class Engine:
         for tensor, make in blueprint.graph.constants.items():
             executable.write(tensor, np.asarray(make(), np.float32))
 
+    @functools.cached_property
     def batch_size(self) -> int:
         """How many images are best run at a time."""
         return max(1, min(64, PASS_WORDS // max(max(layer.x.size, layer.y.size) for layer in self.layout.layers)))
 
-    def infer(self, images: np.ndarray, layers: Sequence[int]) -> list[np.ndarray]:
-        """NHWC floats in, and the NHWC output of each of the layers out. A head's is its raw input."""
-        size, parts = self.batch_size(), []
+    def infer(self, images: np.ndarray, layers: Sequence[int], activated: bool = False) -> list[np.ndarray]:
+        """NHWC floats in, and the NHWC output of each of the layers out.
+
+        A head's is its raw input or, if `activated`, what its `activate_in_plan` makes of that.
+        """
+        parts = []
         with self._lock:
-            for first in range(0, len(images), size):
-                batch = images[first : first + size]
-                blueprint, executable = self._plan(Mode(*batch.shape[:3]), tuple(layers))
-                executable.write(blueprint.input, batch)
+            for first in range(0, len(images), self.batch_size):
+                batch = images[first : first + self.batch_size]
+                executable, x, outputs = self._plan(Mode(*batch.shape[:3]), tuple(layers), activated)
+                executable.write(x, batch)
                 executable.stages[0]()
-                parts.append([executable.read(blueprint.layers[index].y) for index in layers])
+                parts.append([executable.read(y) for y in outputs])
         return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
-    def _plan(self, mode: Mode, layers: tuple[int, ...]) -> tuple[Blueprint, Executable]:
-        if plan := self._plans.pop((mode, layers), None):
-            blueprint, executable = plan
-        else:
+    def _plan(self, mode: Mode, layers: tuple[int, ...], activated: bool) -> InferencePlan:
+        if not (plan := self._plans.pop(key := (mode, layers, activated), None)):
             while len(self._plans) >= PLANS_KEPT:
-                self._prepared.discard(self._plans.pop(next(iter(self._plans)))[1])
-            blueprint = self.blueprint(mode)
-            outputs = [blueprint.layers[index].y for index in layers]
-            ops = fuse(prune([blueprint.graph.ops], outputs)[0], outputs, training=False)
-            ops = elide_copies(ops, [blueprint.input, *outputs])
-            executable = Executable(self.backend, [ops], [blueprint.input, *outputs, *blueprint.graph.constants])
-            self.require_memory(self.layout.words + executable.words)
-            self.start(executable, blueprint, {})
-        self._plans[mode, layers] = blueprint, executable  # the most recently used comes last
-        if executable not in self._prepared:
-            executable.prepare()
-            self._prepared.add(executable)
-        return blueprint, executable
+                self._prepared.discard(self._plans.pop(next(iter(self._plans))).executable)
+            plan = self._new_plan(*key)
+        self._plans[key] = plan  # the most recently used comes last
+        if plan.executable not in self._prepared:
+            plan.executable.prepare()
+            self._prepared.add(plan.executable)
+        return plan
+
+    def _new_plan(self, mode: Mode, layers: tuple[int, ...], activated: bool) -> InferencePlan:
+        blueprint, ending = self.blueprint(mode), Graph()
+        outputs = [
+            layer.head.activate_in_plan(ending, layer.y) if activated and layer.head else layer.y
+            for layer in (blueprint.layers[index] for index in layers)
+        ]
+        ops = fuse(prune([blueprint.graph.ops + ending.ops], outputs)[0], outputs, training=False)
+        ops = elide_copies(ops, [blueprint.input, *outputs])
+        executable = Executable(self.backend, [ops], [blueprint.input, *outputs, *blueprint.graph.constants])
+        self.require_memory(self.layout.words + executable.words)
+        self.start(executable, blueprint, {})
+        return InferencePlan(executable, blueprint.input, outputs)

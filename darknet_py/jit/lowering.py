@@ -171,13 +171,36 @@ def prefetch(builder: ir.IRBuilder, source: ir.Value) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), source, I32(0), I32(2), I32(1))  # read, into L2, data
 
 
+@define(simd.load_repeated, VECTOR, FLOATS, INT)
+def _load_repeated(builder: ir.IRBuilder, source: ir.Value, count: ir.Value) -> ir.Value:
+    result = constant(0.0)
+    for size in (1 << power for power in range(LANES.bit_length() - 1)):  # LLVM keeps only the one that is selected
+        kind = ir.IntType(64) if size == 2 else F32  # a pair as one item, which has a broadcast of its own
+        items = ir.VectorType(kind, 1 if size == 2 else size)
+        part = builder.load(builder.bitcast(source, items.as_pointer()), align=4)
+        order = [i % items.count for i in range(LANES // size * items.count)]
+        whole = builder.shuffle_vector(part, part, ir.Constant(ir.VectorType(I32, len(order)), order))
+        result = builder.select(builder.icmp_signed("==", count, I64(size)), builder.bitcast(whole, VECTOR_IR), result)
+    return result
+
+
+@define(simd.interleave, VECTOR, VECTOR, VECTOR)
+def _interleave(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, start: int = 0) -> ir.Value:
+    return builder.shuffle_vector(a, b, ir.Constant(INDICES_IR, [start + i // 2 + i % 2 * LANES for i in range(LANES)]))
+
+
+@define(simd.add_neighbours, VECTOR, VECTOR, VECTOR)
+def _add_neighbours(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    orders = (ir.Constant(INDICES_IR, list(range(start, 2 * LANES, 2))) for start in (0, 1))
+    return builder.fadd(*(builder.shuffle_vector(a, b, order) for order in orders))
+
+
 @define(simd.transpose_square, types.void, FLOATS)
 def _transpose_square(builder: ir.IRBuilder, block: ir.Value) -> None:
     places = [builder.gep(block, [I64(row * LANES)]) for row in range(LANES)]
     rows, half = [load(builder, place) for place in places], LANES // 2
-    zips = [ir.Constant(INDICES_IR, [start + i // 2 + i % 2 * LANES for i in range(LANES)]) for start in (0, half)]
     for _ in range(LANES.bit_length() - 1):  # log2(LANES) perfect shuffles make a transposition
-        rows = [builder.shuffle_vector(rows[i], rows[i + half], order) for i in range(half) for order in zips]
+        rows = [_interleave(builder, rows[i], rows[i + half], start) for i in range(half) for start in (0, half)]
     for place, row in zip(places, rows, strict=True):
         store(builder, place, row)
 

@@ -103,6 +103,21 @@ def splat(value: float) -> Vector:
     raise KernelOnlyError
 
 
+def load_repeated(source: Floats, count: int) -> Vector:
+    """source[:count] over and over. The count is a constant power of two, less than LANES."""
+    raise KernelOnlyError
+
+
+def interleave(a: Vector, b: Vector) -> Vector:
+    """a[0], b[0], a[1], b[1] ... from their first halves."""
+    raise KernelOnlyError
+
+
+def add_neighbours(a: Vector, b: Vector) -> Vector:
+    """a[0] + a[1], a[2] + a[3] ... and then the same of b."""
+    raise KernelOnlyError
+
+
 def sum_lanes(value: Vector) -> float:
     raise KernelOnlyError
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+import cv2
 import numpy as np
 
 from darknet_py.plan.primitives import Primitive
@@ -35,6 +36,16 @@ class Memory(Protocol):
         Later launches, which must not touch them, go on meanwhile. Without `on_device` it is in host memory.
         """
         ...
+
+
+def copy_into(words: np.ndarray, values: np.ndarray) -> None:
+    """Lays out the values densely at the start of host memory."""
+    target = words.view(np.uint8)[: values.nbytes].view(values.dtype).reshape(values.shape)
+    if values.ndim == 4 and 1 < values.shape[3] <= 4 and values[0, :, :, 0].flags.c_contiguous:
+        for image, pixels in zip(values, target, strict=True):  # NumPy is slow to interleave a few planes
+            cv2.merge(list(image.transpose(2, 0, 1)), pixels)
+    else:
+        target[...] = values
 
 
 class Backend(Protocol):

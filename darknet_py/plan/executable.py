@@ -70,10 +70,10 @@ class Executable:
         return memory.address + 4 * start
 
     def write(self, tensor: Tensor, values: np.ndarray) -> None:
-        """Copies the bytes of float32, int32 or uint8 values."""
+        """Copies the bytes of float32, int32 or uint8 values, which may have any strides."""
         assert tensor.dense and -(-values.nbytes // 4) == tensor.size
         memory, start = self._locate(tensor)
-        memory.write(start, np.ascontiguousarray(values))
+        memory.write(start, values)
 
     def read(self, tensor: Tensor) -> np.ndarray:
         assert tensor.dense

@@ -24,7 +24,7 @@ from darknet_py.backends.cpu import (
 from darknet_py.backends.cpu.grouping import with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
-from darknet_py.plan.backend import Launch
+from darknet_py.plan.backend import Launch, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.tensor import Tensor
 
@@ -35,7 +35,7 @@ class HostMemory:
         self.address: int = self._floats.ctypes.data
 
     def write(self, start: int, values: np.ndarray) -> None:
-        self._floats[start:].view(np.uint8)[: values.nbytes] = values.reshape(-1).view(np.uint8)
+        copy_into(self._floats[start:], values)
 
     def read(self, start: int, count: int) -> np.ndarray:
         return self._floats[start : start + count].copy()

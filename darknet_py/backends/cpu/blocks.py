@@ -21,6 +21,7 @@ from darknet_py.jit.simd import (
     store_part,
 )
 from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Geometry
 
 
 def launch(step: Step, once: bool = False) -> Launch:
@@ -48,6 +49,15 @@ def task_size(count: int, most: int) -> int:
 def panel_width(columns: int) -> int:
     """How many of a product's columns one register tile covers."""
     return even_share(ceil_div(columns, LANES), TILE_VECTORS) * LANES
+
+
+def alike_pixels(g: Geometry, j: int) -> tuple[int, int, int, int]:
+    """For output column j: its first input column, first tap inside x, taps inside, and the columns like it."""
+    left, reach = j * g.stride_x + g.origin_x, (g.taps_x - 1) * g.step_x
+    if 0 <= left < g.in_width - reach:
+        return left, 0, g.taps_x, min(ceil_div(g.in_width - reach - left, g.stride_x), g.out_width - j)
+    first = max(0, ceil_div(-left, g.step_x))
+    return left, first, max(0, min(g.taps_x, ceil_div(g.in_width - left, g.step_x)) - first), 1
 
 
 def copy(target: Floats, source: Floats, count: int) -> None:
@@ -79,11 +89,15 @@ def repeat(target: Floats, source: Floats, count: int, total: int, missing: floa
             store(target + at, splat(missing))
 
 
-@outlined
 def multiply(rows: int, factors: Factors, sink: Sink, ahead: Floats, ahead_size: int) -> None:
     """One panel of a product, a register tile at a time. Prefetches up to `ahead_size` floats from `ahead`."""
+    multiply_from(0, rows, factors, sink, ahead, ahead_size)
+
+
+@outlined
+def multiply_from(row: int, rows: int, factors: Factors, sink: Sink, ahead: Floats, ahead_size: int) -> None:
     height = TILE_ROWS if 2 * ceil_div(factors.columns, LANES) > TILE_VECTORS else NARROW_TILE_ROWS
-    row, fetched = 0, 0
+    fetched = 0
     while row < rows:
         left = rows - row
         count = height if left >= height + 4 else left if left <= height else (left + 1) >> 1  # no thin last tile

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import (
+    alike_pixels,
     ceil_div,
     launch,
     repeat,
@@ -17,14 +18,16 @@ from darknet_py.backends.cpu.blocks import (
     spill_copy,
     task_size,
 )
-from darknet_py.backends.cpu.epilogue import Output, finish, output_of
+from darknet_py.backends.cpu.epilogue import Output, apply_function, output_of
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
+from darknet_py.formulas.maths import where
 from darknet_py.jit.kernel import Kernel, TrainingKernel
-from darknet_py.jit.simd import LANES, Floats, Ints, as_ints, load, load_part, local_vectors, splat, store
+from darknet_py.jit.simd import LANES, Floats, Ints, as_ints, load, load_part, local_vectors, splat, store, store_part, outlined, no_floats
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
 
+STACKED = 4
 ROWS = 8  # of output that share a vector of weights
 TAPS = 9  # whose gradients are summed at once
 
@@ -87,53 +90,102 @@ class Depthwise(NamedTuple):
     rows: int  # in a task
 
 
+class Runs(NamedTuple):
+    """Runs of consecutive floats, in up to STACKED output rows, that all have the same tap columns inside x."""
+
+    image: Floats  # of x
+    zeros: Floats  # stand for a row outside it
+    top: int  # the input row and column under the first of those taps
+    left: int
+    weights: Floats  # of that tap
+    taps_x: int
+    y: int  # where the first run starts
+    rows: int
+    count: int
+    length: int
+
+
 @Kernel
 def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
     g, taps, pitch = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
     image, share = divmod(task, ceil_div(g.out_height, a.rows))
-    offsets, weights = as_ints(scratch), scratch + round_up(taps, LANES)
-    scale = weights + taps * pitch
-    shift = weights + (taps + 1) * pitch
-    band = weights + (taps + 2) * pitch
-    find_taps(g, offsets)
-    for tap in range(taps):
-        source = a.weights + (tap // g.taps_x * a.tap_strides[0] + tap % g.taps_x * a.tap_strides[1])
-        repeat(weights + tap * pitch, source, g.groups, g.groups + LANES, 0.0)
+    scale, shift, weights = scratch, scratch + pitch, scratch + 2 * pitch  # weights[tap column][tap row][pitch]
+    zeros = weights + taps * pitch
+    spill_clear(zeros, g.in_width * g.in_pitch + LANES)
     repeat(scale, a.out.scale, g.groups, g.groups + LANES, 1.0)
     repeat(shift, a.out.shift, g.groups, g.groups + LANES, 0.0)
-    out = Output(a.out.y, a.out.addend, scale, shift, a.out.function, a.out.slope, a.out.image, a.out.row, a.out.pixel)
-    runs, run = (1, g.out_width * g.groups) if out.pixel == g.groups else (g.out_width, g.groups)
-    row_step = g.stride_y * g.stride_x * plane_size(g)
-    advance = LANES % g.groups
-    sums = local_vectors()
-    end = min(g.out_height, (share + 1) * a.rows)
-    for top in range(share * a.rows, end, ROWS):
-        rows = min(ROWS, end - top)
-        gather_band(g, a.x, image, top, rows, band)
-        for index in range(runs):
-            channel, start = 0, image * out.image + top * out.row + index * out.pixel
-            for at in range(0, run, LANES):
-                source = band + (index * run + at)
-                if rows > ROWS // 2:
-                    _sum_taps(ROWS, taps, offsets, source, row_step, weights + channel, pitch, sums)
-                else:
-                    _sum_taps(ROWS // 2, taps, offsets, source, row_step, weights + channel, pitch, sums)
-                finish(out, sums, LANES, rows, start + at, out.row, channel, run - at)
-                channel += advance - (g.groups if channel + advance >= g.groups else 0)
-
-
-def _sum_taps(
-    rows: int, taps: int, offsets: Ints, band: Floats, row_step: int, weights: Floats, pitch: int, result: Floats
-) -> None:
-    sums = local_vectors()  # registers, since `rows` is a constant
-    for i in range(rows):
-        store(sums + i * LANES, splat(0.0))
     for tap in range(taps):
-        weight, source = load(weights + tap * pitch), band + offsets[tap]
-        for i in range(rows):
-            store(sums + i * LANES, load(sums + i * LANES) + weight * load(source + i * row_step))
-    for i in range(rows):
-        store(result + i * LANES, load(sums + i * LANES))
+        source = a.weights + (tap % g.taps_y * a.tap_strides[0] + tap // g.taps_y * a.tap_strides[1])
+        repeat(weights + tap * pitch, source, g.groups, g.groups + LANES, 0.0)
+        for c in range(0, g.groups + LANES, LANES):
+            store(weights + (tap * pitch + c), load(weights + (tap * pitch + c)) * load(scale + c))
+    x, out = a.x + image * g.in_height * g.in_width * g.in_pitch, a.out
+    flat = out.pixel == g.groups and g.stride_x * g.in_pitch == g.groups
+    end = min(g.out_height, (share + 1) * a.rows)
+    for i in range(share * a.rows, end, STACKED):
+        j = 0
+        while j < g.out_width:
+            left, first_tap, taps_x, count = alike_pixels(g, j)
+            runs = Runs(
+                x, zeros, i * g.stride_y + g.origin_y, left + first_tap * g.step_x,
+                weights + first_tap * g.taps_y * pitch, taps_x, image * out.image + i * out.row + j * out.pixel,
+                min(STACKED, end - i), 1 if flat else count, g.groups * (count if flat else 1),
+            )  # fmt: skip
+            _convolve_runs(g, out, shift, runs)
+            for row in range(runs.rows if out.slope < 0 else 0):
+                for index in range(runs.count):
+                    apply_function(out, runs.y + row * out.row + index * out.pixel, runs.length, 1, 0)
+            j += count
+
+
+@outlined
+def _convolve_runs(g: Geometry, out: Output, shift: Floats, runs: Runs) -> None:
+    if g.step_y == 1 and g.taps_y == 3 and g.stride_y == 1:
+        _sum_runs(g, out, shift, runs, 3, 1)
+    elif g.step_y == 1 and g.taps_y == 3 and g.stride_y == 2:
+        _sum_runs(g, out, shift, runs, 3, 2)
+    elif g.step_y == 1 and g.taps_y == 5 and g.stride_y == 1:
+        _sum_runs(g, out, shift, runs, 5, 1)
+    else:
+        _sum_runs(g, out, shift, runs, 0, 0)
+
+
+def _input_row(g: Geometry, runs: Runs, below: int) -> Floats:
+    row = runs.top + below
+    return runs.image + row * g.in_width * g.in_pitch if 0 <= row < g.in_height else runs.zeros
+
+
+def _sum_runs(g: Geometry, out: Output, shift: Floats, runs: Runs, height: int, stride: int) -> None:
+    """With a constant window height and stride, the loops unroll and the stacked rows share their loads."""
+    pitch, advance, sums = table_pitch(g), LANES % g.groups, local_vectors()
+    slope, addend = splat(out.slope if out.slope >= 0 else 1.0), out.addend if out.slope >= 0 else no_floats()
+    whole = runs.length - LANES if runs.rows == STACKED and not addend else -1
+    for index in range(runs.count):
+        channel = 0
+        for at in range(0, runs.length, LANES):
+            for i in range(STACKED):
+                store(sums + i * LANES, load(shift + channel))
+            column, weights = (runs.left + index * g.stride_x) * g.in_pitch + at, runs.weights + channel
+            for _ in range(runs.taps_x):
+                for tap in range(height or g.taps_y):
+                    weight = load(weights + tap * pitch)
+                    for i in range(STACKED):
+                        row = _input_row(g, runs, i * stride + tap if height else i * g.stride_y + tap * g.step_y)
+                        store(sums + i * LANES, load(sums + i * LANES) + weight * load(row + column))
+                column, weights = column + g.step_x * g.in_pitch, weights + g.taps_y * pitch
+            y = runs.y + index * out.pixel + at
+            for i in range(STACKED):
+                value = load(sums + i * LANES)
+                store(sums + i * LANES, where(value > 0.0, value, value * slope))
+            if at <= whole:
+                for i in range(STACKED):
+                    store(out.y + (y + i * out.row), load(sums + i * LANES))
+            else:
+                for i in range(STACKED):
+                    if i < runs.rows:
+                        value = load(sums + i * LANES) + (load(addend + (y + i * out.row)) if addend else splat(0.0))
+                        store_part(out.y + (y + i * out.row), value, runs.length - at)
+            channel += advance - (g.groups if channel + advance >= g.groups else 0)
 
 
 def _scratch(g: Geometry, tables: int) -> int:
@@ -142,12 +194,12 @@ def _scratch(g: Geometry, tables: int) -> int:
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
     g, strides = problem.geometry, problem.weights.strides
-    rows = min(task_size(g.images * g.out_height, 5 * ROWS), g.out_height)
+    rows = min(task_size(g.images * ceil_div(g.out_height, STACKED), 10) * STACKED, g.out_height)
     arguments = Depthwise(
         g, Floats(problem.x), Floats(problem.weights), (strides[0], strides[1]), output_of(problem), rows
     )
     tasks = g.images * ceil_div(g.out_height, rows)
-    yield launch(conv_depthwise.over(tasks, arguments, _scratch(g, g.taps_y * g.taps_x + 2)))
+    yield launch(conv_depthwise.over(tasks, arguments, (g.taps_y * g.taps_x + 2) * table_pitch(g) + g.in_width * g.in_pitch + 2 * LANES))
 
 
 @TrainingKernel

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import (
+    alike_pixels,
     ceil_div,
     even_share,
     into,
@@ -122,14 +123,6 @@ def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, e
             done += length
 
 
-def _alike_pixels(g: Geometry, j: int) -> tuple[int, int, int, int]:
-    """For output column j: its first input column, first tap inside x, taps inside, and the columns like it."""
-    left = j * g.stride_x + g.origin_x
-    inner_end = (g.in_width - g.taps_x - g.origin_x) // g.stride_x + 1
-    taps = max(0, min(g.taps_x, g.in_width - left) - max(0, -left))
-    return left, max(0, -left), taps, min(inner_end, g.out_width) - j if taps == g.taps_x else 1
-
-
 def _multiply_row(a: Direct, line: int, column: int) -> None:
     """Each row of taps is a run of x, so nothing is gathered. At the border the runs are fewer, or shorter."""
     g, run = a.g, a.g.taps_x * a.g.channels
@@ -138,7 +131,7 @@ def _multiply_row(a: Direct, line: int, column: int) -> None:
     first_row = max(0, -top)
     runs = max(0, min(g.taps_y, g.in_height - top) - first_row)
     while j < g.out_width:
-        left, first_tap, taps, count = _alike_pixels(g, j)
+        left, first_tap, taps, count = alike_pixels(g, j)
         x = a.x + ((image * g.in_height + top + first_row) * g.in_width + left + first_tap) * g.channels
         weights = a.panels + (column * g.taps_y * run + (first_row * run + first_tap * g.channels) * a.width)
         factors = Factors(
@@ -244,7 +237,7 @@ def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floa
     image, i = divmod(line, g.out_height)
     top, j = i * g.stride_y + g.origin_y, 0
     while j < g.out_width:
-        left, first_tap, taps, count = _alike_pixels(g, j)
+        left, first_tap, taps, count = alike_pixels(g, j)
         dy = a.dy + ((line * g.out_width + j) * g.filters + column)
         for row in range(max(0, -top), min(g.taps_y, g.in_height - top)):
             x = a.x + ((image * g.in_height + top + row) * g.in_width + left + first_tap) * g.channels

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import multiply
+from darknet_py.backends.cpu.blocks import multiply_from
+from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.backends.cpu.functions import LEAKY, LINEAR, value_of
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
-from darknet_py.jit.simd import LANES, Factors, Floats, Sink, load, no_floats, splat, store, store_part
+from darknet_py.jit.simd import LANES, Factors, Floats, Sink, load, load_part, no_floats, outlined, splat, store, store_part
 from darknet_py.plan.correlation import Correlation
 
 RECTIFIERS = ("linear", "leaky", "revleaky", "relie")  # x above 0, and a multiple of x below
@@ -42,10 +43,19 @@ def multiply_out(
         out.shift + channel if out.shift else null, out.slope if whole else 1.0,
         out.addend + at if out.addend and whole else null, out.pixel,
     )  # fmt: skip
-    multiply(rows, factors, sink, ahead, ahead_size)
-    rest = Output(out.y, out.addend, null, null, out.function, out.slope, out.image, out.row, out.pixel)
-    for k in range(0, 0 if whole else factors.columns, LANES):
-        finish(rest, out.y + (at + k), out.pixel, rows, at + k, out.pixel, 0, factors.columns - k)
+    multiply_from(multiply_narrow(rows, factors, sink), rows, factors, sink, ahead, ahead_size)
+    if not whole:
+        apply_function(out, at, factors.columns, rows, out.pixel)
+
+
+@outlined
+def apply_function(out: Output, at: int, length: int, runs: int, step: int) -> None:
+    """Applies the function and the addend in place, to runs of `length` floats that start `step` apart."""
+    for run in range(runs):
+        for k in range(0, length, LANES):
+            place = at + run * step + k
+            value = value_of(out.function, load_part(out.y + place, length - k))
+            store_part(out.y + place, value + load(out.addend + place) if out.addend else value, length - k)
 
 
 def finish(out: Output, sums: Floats, pitch: int, count: int, at: int, step: int, channel: int, lanes: int) -> None:

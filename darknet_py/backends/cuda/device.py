@@ -91,7 +91,7 @@ class GpuMemory:
 
     def write(self, start: int, values: np.ndarray) -> None:
         with self._gpu.current():
-            self._gpu.driver.memcpy_htod(self.address + 4 * start, values)
+            self._gpu.driver.memcpy_htod(self.address + 4 * start, np.ascontiguousarray(values))
 
     def read(self, start: int, count: int) -> np.ndarray:
         values = np.empty(count, np.float32)

@@ -1,0 +1,83 @@
+"""Products whose columns fill only a half or a quarter of a vector.
+
+Each column takes `fold` neighbouring lanes, which work on consecutive terms and are added up at the end. Every lane
+is then busy, and `fold` rows of the result make one whole vector.
+"""
+
+from darknet_py.backends.cpu.blocks import ceil_div
+from darknet_py.formulas.maths import where
+from darknet_py.jit.simd import (
+    LANES,
+    LOCAL_VECTORS,
+    Factors,
+    Floats,
+    Ints,
+    Sink,
+    as_ints,
+    add_neighbours,
+    interleave,
+    load,
+    load_repeated,
+    local_vectors,
+    outlined,
+    splat,
+    store,
+)
+
+ROWS = 8  # at a time
+
+
+@outlined
+def multiply_narrow(rows: int, f: Factors, sink: Sink) -> int:
+    """Makes as many rows as suit this method, which may be none, and returns their number."""
+    dense = f.a_step == 1 and sink.c_row == f.columns and not sink.earlier
+    if not dense or rows < ROWS or f.depth < 4 or f.runs * ceil_div(f.depth, 2) > LOCAL_VECTORS:
+        return 0
+    if 2 * f.columns == LANES:
+        _multiply_folded(rows, f, sink, 2)
+    elif 4 * f.columns == LANES:
+        _multiply_folded(rows, f, sink, 4)
+    else:
+        return 0
+    return rows - rows % ROWS
+
+
+def _fold_weights(f: Factors, fold: int, folded: Floats, offsets: Ints) -> int:
+    """A vector for every `fold` terms, and where those lie in a row of `a`. Returns how many there are."""
+    rows, steps = local_vectors(), 0
+    for run in range(f.runs):
+        for k in range(0, f.depth, fold):
+            start = min(k, f.depth - fold)  # the last step may overlap the one before, with zeros for weights
+            for i in range(fold):
+                b = f.b + (run * f.b_run + (start + i) * f.b_row)
+                store(rows + i * LANES, load(b) if start + i >= k else splat(0.0))
+            even, odd = load(rows), load(rows + LANES)
+            if fold == 4:
+                even, odd = interleave(even, load(rows + 2 * LANES)), interleave(odd, load(rows + 3 * LANES))
+            store(folded + steps * LANES, interleave(even, odd))
+            offsets[steps] = run * f.a_run + start
+            steps += 1
+    return steps
+
+
+def _multiply_folded(rows: int, f: Factors, sink: Sink, fold: int) -> None:
+    folded, offsets, sums = local_vectors(), as_ints(local_vectors()), local_vectors()
+    steps = _fold_weights(f, fold, folded, offsets)
+    scale = load_repeated(sink.scale, LANES // fold) if sink.scale else splat(1.0)
+    shift = load_repeated(sink.shift, LANES // fold) if sink.shift else splat(0.0)
+    slope = splat(sink.slope)
+    for first in range(0, rows - ROWS + 1, ROWS):
+        for i in range(ROWS):
+            store(sums + i * LANES, splat(0.0))
+        for step in range(steps):
+            a, weights = f.a + (first * f.a_row + offsets[step]), load(folded + step * LANES)
+            for i in range(ROWS):
+                store(sums + i * LANES, load(sums + i * LANES) + load_repeated(a + i * f.a_row, fold) * weights)
+        for i in range(ROWS // fold):
+            own, at = sums + i * fold * LANES, first * f.columns + i * LANES
+            value = add_neighbours(load(own), load(own + LANES))
+            if fold == 4:
+                value = add_neighbours(value, add_neighbours(load(own + 2 * LANES), load(own + 3 * LANES)))
+            value = value * scale + shift
+            value = where(value > 0.0, value, value * slope)
+            store(sink.c + at, value + load(sink.addend + at) if sink.addend else value)
