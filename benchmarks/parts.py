@@ -52,7 +52,7 @@ def layer_rows(folder: Path) -> Iterator[tuple[str, str]]:
         (cfg := folder / "layer.cfg").write_text("\n".join(text.split()))
         engine = _engine(cfg)
         engine.infer(np.ones((1, 52, 52, 128), np.float32), [0])
-        ((_, executable),) = engine._plans.values()
+        ((executable, *_),) = engine._plans.values()
         took, operations = seconds(executable.stages[0], 50), engine.layout.last.operations
         yield f"layer {title}", f"{1e3 * took:.2f} ms" + f", {1e-9 * operations / took:.0f} GFLOP/s" * bool(operations)
 

@@ -37,6 +37,7 @@ class Deltas:
                 self.wanted.update(tensor.buffer for tensor in op.outputs())
         self.readers = count_readers(op for op in forward if not isinstance(op, p.NormCoefficients))
         self.sums = {op.y.buffer for op in forward if isinstance(op, p.Convolve)}
+        self.activations = {op.y: op for op in forward if isinstance(op, p.Activate) and op.x.buffer in self.sums}
 
     def emit(self, op: p.Primitive) -> None:
         op.layer = self.layer
@@ -86,7 +87,11 @@ class Deltas:
 
 def _convolve(d: Deltas, op: p.Convolve) -> None:
     if (dy := d.get(op.y)) and d.wants(op.weights):
-        d.emit(p.ConvolveBackwardWeights(op.x, dy, d.accumulator(op.weights), op.window))
+        x = op.x
+        # Networks of depthwise layers hold the most memory for their work, so those inputs are made again, not kept.
+        if op.weights.shape[2] == 1 < x.channels and d.readers[x.buffer] == 1 and (maker := d.activations.get(x)):
+            d.emit(replace(maker, y=(x := d.scratch(x))))
+        d.emit(p.ConvolveBackwardWeights(x, dy, d.accumulator(op.weights), op.window))
     if dy and d.wants(op.x):
         dx, addend = d.target(op.x)
         d.emit(p.ConvolveBackwardData(dy, op.weights, dx, op.window, addend))

@@ -21,7 +21,7 @@ from darknet_py.backends.cpu import (
     update,
     winograd,
 )
-from darknet_py.backends.cpu.grouping import with_wide_groups
+from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, copy_into
@@ -50,7 +50,9 @@ def _method(g: Geometry) -> ModuleType:
 
 def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Launch]:
     for problem in correlations(op):
-        yield from _method(problem.geometry).correlate(problem)
+        apart = winograd.suits(problem.geometry._replace(groups=1))
+        for part in each_group(problem) if apart else [problem]:
+            yield from _method(part.geometry).correlate(part)
 
 
 def _weight_gradient(op: p.ConvolveBackwardWeights) -> Iterator[Launch]:

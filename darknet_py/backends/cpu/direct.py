@@ -190,38 +190,17 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
     share, group = divmod(rest, g.groups)
     channels = min(a.channels, g.channels - strip * a.channels)
     filters = min(a.filters, g.filters - part * a.filters)
-    rows = taps * channels
-    all_filters = g.groups * g.filters
-    first_filter = group * g.filters + part * a.filters
-    pitch = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
-    sums, deltas = scratch, scratch + rows * a.filters
-    patches = deltas + a.block * a.filters
-    x, start = a.x + (group * g.channels + strip * a.channels), share * a.share
-    by_rows = _runs_lie_in_place(g)  # the shares are then of rows, not pixels
-    end = min(start + a.share, g.images * g.out_height * (1 if by_rows else g.out_width))
-    x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
-    if by_rows:
+    rows, all_filters, first_filter = taps * channels, g.groups * g.filters, group * g.filters + part * a.filters
+    sums, start = scratch, share * a.share
+    if _runs_lie_in_place(g):  # the shares are then of rows, not pixels
         spill_clear(sums, rows * a.filters)
-        for line in range(start, end):
+        for line in range(start, min(start + a.share, g.images * g.out_height)):
             for column in range(0, filters, a.width):
                 _add_row(a, line, first_filter + column, min(a.width, filters - column), sums + column * rows)
-    for first in range(start, start if by_rows else end, a.block):
-        count, source, step = min(a.block, end - first), x + first * g.in_pitch, g.in_pitch
-        if not x_in_place:
-            gather_patches(g, x, first, count, channels, patches, pitch)
-            source, step = patches, pitch
-        for column in range(0, filters, a.width):
-            columns = min(a.width, filters - column)
-            dy = a.dy + (first * all_filters + first_filter + column)
-            factors = matrices(columns, count, source, 1, step, dy, all_filters)
-            if all_filters % ALIASED == 0:
-                for i in range(count):
-                    spill_copy(deltas + i * a.width, dy + i * all_filters, columns)
-                factors = matrices(columns, count, source, 1, step, deltas, a.width)
-            ahead, size = a.dy + (first + count) * all_filters, count * all_filters
-            if x_in_place and (column or channels > filters):
-                ahead, size = source + count * step, count * step
-            multiply(rows, factors, into(sums + column * rows, a.width, first > start), ahead, size)
+    else:
+        x, end = a.x + (group * g.channels + strip * a.channels), min(start + a.share, g.images * g.out_height * g.out_width)
+        for first in range(start, end, a.block):
+            _add_block(a, x, first, min(a.block, end - first), channels, first_filter, filters, sums, first > start)
     result = a.result + (share * taps * g.channels * all_filters + first_filter)
     for row in range(rows):
         target = result + (row // channels * g.channels + strip * a.channels + row % channels) * all_filters
@@ -229,6 +208,32 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
             for k in range(0, min(a.width, filters - column), LANES):
                 value = load(sums + (column * rows + row * a.width + k))
                 add_or_store(target + (column + k), value, filters - column - k, a.add)
+
+
+def _add_block(
+    a: WeightGradient, x: Floats, first: int, count: int, channels: int, first_filter: int, filters: int,
+    sums: Floats, accumulate: bool,
+) -> None:  # fmt: skip
+    """The share of sums[panel][tap][channel][width] from `count` pixels. Scratch space follows the sums."""
+    g, rows, all_filters = a.g, a.g.taps_y * a.g.taps_x * channels, a.g.groups * a.g.filters
+    deltas, source, step = sums + rows * a.filters, x + first * g.in_pitch, g.in_pitch
+    x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
+    if not x_in_place:
+        source = deltas + a.block * a.filters
+        step = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
+        gather_patches(g, x, first, count, channels, source, step)
+    for column in range(0, filters, a.width):
+        columns = min(a.width, filters - column)
+        dy = a.dy + (first * all_filters + first_filter + column)
+        factors = matrices(columns, count, source, 1, step, dy, all_filters)
+        if all_filters % ALIASED == 0:
+            for i in range(count):
+                spill_copy(deltas + i * a.width, dy + i * all_filters, columns)
+            factors = matrices(columns, count, source, 1, step, deltas, a.width)
+        ahead, size = a.dy + (first + count) * all_filters, count * all_filters
+        if x_in_place and (column or channels > filters):
+            ahead, size = source + count * step, count * step
+        multiply(rows, factors, into(sums + column * rows, a.width, accumulate), ahead, size)
 
 
 def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floats) -> None:

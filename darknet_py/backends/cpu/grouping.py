@@ -1,16 +1,17 @@
-"""Groups narrower than a vector, as in ResNeXt, are joined into wider ones whose weights are mostly zeros."""
+"""Grouped convolutions, recast for kernels that want whole vectors or a single group."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from darknet_py.jit.simd import LANES
+from darknet_py.plan.correlation import Correlation
 from darknet_py.plan.primitives import Contract, Convolve, ConvolveBackwardData, ConvolveBackwardWeights, Primitive
 from darknet_py.plan.tensor import Tensor
 
 
 def with_wide_groups(op: Convolve | ConvolveBackwardData | ConvolveBackwardWeights) -> Iterator[Primitive]:
-    """Primitives that together do what `op` does."""
+    """Primitives that do what `op` does, with groups narrower than a vector joined, and zeros between their weights."""
     weights = op.dweights if isinstance(op, ConvolveBackwardWeights) else op.weights
     size_y, size_x, channels, all_filters = weights.shape
     groups = (op.dx if isinstance(op, ConvolveBackwardData) else op.x).channels // channels
@@ -30,3 +31,13 @@ def with_wide_groups(op: Convolve | ConvolveBackwardData | ConvolveBackwardWeigh
     else:
         yield Contract(diagonal, narrow)
         yield replace(op, weights=wide)
+
+
+def each_group(problem: Correlation) -> Iterator[Correlation]:
+    g = problem.geometry
+    for group in range(g.groups):
+        inputs, outputs = (slice(group * count, (group + 1) * count) for count in (g.channels, g.filters))
+        y, addend = problem.y[:, :, :, outputs], problem.addend and problem.addend[:, :, :, outputs]
+        scale, shift = (tensor and tensor[outputs] for tensor in (problem.scale, problem.shift))
+        x, weights = problem.x[:, :, :, inputs], problem.weights[:, :, group : group + 1]
+        yield Correlation(g._replace(groups=1), x, weights, y, addend, scale, shift, problem.function)

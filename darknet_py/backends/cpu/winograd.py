@@ -34,6 +34,16 @@ def tiles_along(side: int, dilation: int) -> int:
     return side // (4 * dilation) * dilation + min(side % (4 * dilation), dilation)
 
 
+def overhang(g: Geometry) -> tuple[int, int]:
+    """By how many rows the tiles start above the image and end below it.
+
+    Only a tile's first row of outputs needs its first row of points, and only its last the last. So where the tiles
+    overhang by two or more, one row goes to the top, and points are saved at both ends.
+    """
+    spare = -g.out_height % 4 if g.step_y == 1 else 0
+    return spare // 2, spare - spare // 2
+
+
 def tile_count(g: Geometry) -> int:
     return g.images * tiles_along(g.out_height, g.step_y) * tiles_along(g.out_width, g.step_x)
 
@@ -49,7 +59,7 @@ def locate(g: Geometry, tile: int) -> tuple[int, int, int]:
     line, j = divmod(tile, tiles_along(g.out_width, g.step_x))
     image, i = divmod(line, tiles_along(g.out_height, g.step_y))
     if g.step_x == 1:
-        return image, 4 * i, 4 * j
+        return image, 4 * i - overhang(g)[0], 4 * j
     return image, 4 * i - 3 * (i % g.step_y), 4 * j - 3 * (j % g.step_x)
 
 
@@ -63,6 +73,9 @@ def transform_tile(
     across = step * pixel
     if top >= 0 and left >= 0 and top + (side - 1) * step < height and left + (side - 1) * step < width:
         for c in range(0, channels, LANES):
+            for i in range(side):
+                for j in range(side + 4, side + 8):  # the tile after the next
+                    prefetch(corner + (c + i * down + j * across))
             both_sides(transform, side, 6, corner + c, down, across, points + c, plane)
         return
     padded = local_vectors()
@@ -151,25 +164,35 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
             for point in range(POINTS):
                 points = inputs + (chunk * POINTS + point) * input_plane
                 kernels = weights + point * weight_plane
-                factors = matrices(columns, channels, points, a.chunk, 1, kernels, a.width)
-                sink = into(sums + point * sum_plane, a.width, chunk > 0)
-                multiply(count, factors, sink, ahead + point * ahead_step, ahead_step)
+                low, high = _tiles_needing(g, point, first, count)
+                factors = matrices(columns, channels, points + low * a.chunk, a.chunk, 1, kernels, a.width)
+                sink = into(sums + (point * sum_plane + low * a.width), a.width, chunk > 0)
+                multiply(high - low, factors, sink, ahead + point * ahead_step, ahead_step)
         for t in range(count):
             _write_tile(a, first + t, sums + t * a.width, sum_plane, column, columns)
 
 
+def _tiles_needing(g: Geometry, point: int, first: int, count: int) -> tuple[int, int]:
+    """Of `count` tiles from `first`, the start and end of those that have a use for this point."""
+    across, (above, below) = tiles_along(g.out_width, g.step_x), overhang(g)
+    low = across - first if point < 6 and above else 0
+    high = tile_count(g) - across - first if point >= POINTS - 6 and below else count
+    return max(low, 0), min(high, count)
+
+
 def _write_tile(a: Winograd, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
     image, top, left = locate(a.g, tile)
+    pixels, step = local_vectors(), a.g.step_x
     corner = image * a.out.image + top * a.out.row + left * a.out.pixel + column
-    pixels = local_vectors()
-    step = a.g.step_x
     rows = min(4, ceil_div(a.g.out_height - top, step))
     length = min(4, ceil_div(a.g.out_width - left, step))
     for k in range(0, columns, LANES):
         both_sides(points_to_output, 6, 4, sums + k, 6 * plane, plane, pixels, LANES)
-        for i in range(rows):
-            at = corner + i * step * a.out.row + k
-            finish(a.out, pixels + 4 * i * LANES, LANES, length, at, step * a.out.pixel, column + k, columns - k)
+        for i in range(int(top < 0), rows):
+            at, values = corner + i * step * a.out.row + k, pixels + 4 * i * LANES
+            for j in range(8, 12):  # the tile after the next
+                prefetch(a.out.y + (at + j * step * a.out.pixel))
+            finish(a.out, values, LANES, length, at, step * a.out.pixel, column + k, columns - k)
 
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
