@@ -1,4 +1,4 @@
-# make run | test | lint | bench | gpu-check | demo-detector. The first use sets up .venv.
+# make run | test | lint | bench | gpu-check | gpu-sanitize | demo-detector. The first use sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 # GPU architectures, as in Darknet's Makefile: make run ARCH="-gencode arch=compute_80,code=[sm_80,compute_80]"
@@ -8,7 +8,7 @@ endif
 
 SAMPLE := backup/embedded-sample
 
-.PHONY: run test lint bench gpu-check demo-detector
+.PHONY: run test lint bench gpu-check gpu-sanitize demo-detector
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -41,11 +41,20 @@ bench: .venv/has-peers
 
 # Installs nothing, so that it runs offline: see docs/gpu.md.
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
-GPU_TESTS := $(patsubst %,tests/test_%.py,recorded layers layer_options convolution updater)
+GPU_TESTS := $(patsubst %,tests/test_%.py,recorded layers layer_options convolution updater precision)
+gpu-check: export PYTHONPATH := .:$(PYTHONPATH)
 gpu-check:
 	$(GPU_PYTHON) -m darknet_py verify-dilated --device cuda
 	$(GPU_PYTHON) -m pytest --quiet --gpu -k cuda $(GPU_TESTS)
-	PYTHONPATH=.:$$PYTHONPATH $(GPU_PYTHON) benchmarks/bench.py --device cuda
+	$(GPU_PYTHON) benchmarks/precisions.py
+	$(GPU_PYTHON) benchmarks/bench.py --device cuda
+
+# The self-check reaches every kernel, and an empty cache makes it run.
+gpu-sanitize:
+	for tool in memcheck racecheck synccheck; do for precision in fp32 fp16; do \
+		DARKNET_PY_CACHE=$$(mktemp -d) compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(GPU_PYTHON) -m darknet_py check cfg/fashion.cfg --device cuda --precision $$precision || exit 1; \
+	done; done
 
 demo-detector: .venv/has-product
 	$(BIN)/darknet-py train cfg/fashion-detector.cfg --seed 1

@@ -1,9 +1,10 @@
-"""Times darknet-py beside its peers, in one run. Each contender has a process, and the machine, to itself.
+"""Times darknet-py beside its peers, in one run. Each contender has a process, and they take turns on the machine.
 
 ROWS picks the rows whose titles contain any of the words, or `parts`. Rows for published cfgs need DARKNET_PY_SHARED.
 """
 
 import contextlib
+import functools
 import importlib.util
 import itertools
 import logging
@@ -60,7 +61,7 @@ _step: Step | None = None  # in a contender's process
 
 
 def _start(make: Callable[[Work], Step | None], work: Work) -> None:
-    global _step  # noqa: PLW0603
+    global _step
     warnings.simplefilter("ignore")
     logging.disable()
     cv2.setNumThreads(1)
@@ -69,13 +70,15 @@ def _start(make: Callable[[Work], Step | None], work: Work) -> None:
 
 
 def _round(seconds: float) -> tuple[list[float], float]:
-    """The time of each step after the first, and the process's peak memory in GB."""
+    """The time of each step after the first, and the peak memory in GB."""
     times = list[float]()
     time.sleep(0.3)  # the previous contender's threads may still be spinning
     while _step and (len(times) < 2 or sum(times[1:]) < seconds):
         began = time.perf_counter()
         _step()
         times.append(time.perf_counter() - began)
+    if isinstance(_step, contenders.OnGpu):
+        return times[1:], _step.peak_bytes() * 1e-9
     return times[1:], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-9
 
 
@@ -87,21 +90,33 @@ def race(makers: Mapping[str, Callable[[Work], Step | None]], work: Work, second
             pools[name] = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
             pools[name].submit(_start, make, work).result()
         rounds = [
-            {name: pool.submit(_round, seconds / ROUNDS).result() for name, pool in pools.items()} for _ in range(ROUNDS)
+            {name: pool.submit(_round, seconds / ROUNDS).result() for name, pool in pools.items()}
+            for _ in range(ROUNDS)
         ]
     times = {name: [took for turns in rounds for took in turns[name][0]] for name in makers}
     return {name: Result(statistics.median(times[name]), rounds[-1][name][1]) for name in makers if times[name]}
 
 
+def _pytorch(work: Work, make: Callable[..., Step]) -> dict[str, Callable[[Work], Step]]:
+    if not importlib.util.find_spec("torch"):
+        return {}
+    compiles = work.device != "cpu" and importlib.util.find_spec("triton")
+    return {"PyTorch": make} | ({"torch.compile": functools.partial(make, compiled=True)} if compiles else {})
+
+
 def training_row(work: Work) -> str:
-    peers = {"PyTorch": contenders.train_pytorch} if importlib.util.find_spec("torch") else {}
-    results = race({"": contenders.train_ours, **peers}, work, 8)
-    cells = [f"{name} {work.batch / r.seconds:.1f} images/s, {r.memory:.2f} GB".strip() for name, r in results.items()]
-    return " | ".join(cells + [f"{results['PyTorch'].seconds / results[''].seconds:.2f}x" for _ in list(peers)[:1]])
+    ours: dict[str, Callable[[Work], Step]] = {"ours": contenders.train_ours}
+    if work.device != "cpu":
+        ours["on ready bytes"] = functools.partial(contenders.train_ours, ready=True)
+    results = race(ours | _pytorch(work, contenders.train_pytorch), work, 8)
+    cells = [f"{name} {work.batch / r.seconds:.1f} images/s, {r.memory:.2f} GB" for name, r in results.items()]
+    if "PyTorch" in results:
+        cells += [f"{name} {results['PyTorch'].seconds / results[name].seconds:.2f}x" for name in ours]
+    return " | ".join(cells)
 
 
 def inference_row(work: Work) -> str:
-    peers = {"PyTorch": contenders.infer_pytorch} if importlib.util.find_spec("torch") else {}
+    peers = _pytorch(work, contenders.infer_pytorch)
     if work.device == "cpu":
         race({"export": contenders.export_onnx}, work, 0)
         peers = {
@@ -109,10 +124,11 @@ def inference_row(work: Work) -> str:
             "OpenVINO": contenders.infer_openvino,
             "OpenCV": contenders.infer_opencv,
         }
-    times = {name: r.seconds for name, r in race({"": contenders.infer_ours, **peers}, work, 2.5).items()}
-    ours = times.pop("")
-    cells = [f"{1e3 * ours:.2f} ms", *(f"{name} {1e3 * took:.2f}" for name, took in times.items())]
-    return " | ".join(cells + ([f"{min(times.values()) / ours:.2f}x the fastest"] if times else []))
+    times = {name: r.seconds for name, r in race({"ours": contenders.infer_ours, **peers}, work, 2.5).items()}
+    cells = [f"{name} {1e3 * took:.2f} ms" for name, took in times.items()]
+    if baselines := [times[name] for name in peers if name != "torch.compile"]:
+        cells.append(f"{min(baselines) / times['ours']:.2f}x")
+    return " | ".join(cells)
 
 
 def process_row(folder: Path, *words: object, cold: bool = False) -> str:

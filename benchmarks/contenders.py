@@ -12,13 +12,24 @@ from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.loader import Loader
 from darknet_py.devices import open_backend
 from darknet_py.engine.core import Engine
-from darknet_py.engine.learner import Learner
+from darknet_py.engine.learner import Learner, training_words
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.images import read_image
 from darknet_py.jit.pool import thread_count
 from darknet_py.network import Network
+from darknet_py.prefetch import OneAhead
 
 Step = Callable[[], object]
+
+
+class OnGpu(NamedTuple):
+    """A step whose memory is the GPU's, not its process's."""
+
+    step: Step
+    peak_bytes: Callable[[], int]
+
+    def __call__(self) -> object:
+        return self.step()
 
 
 class Work(NamedTuple):
@@ -31,43 +42,53 @@ class Work(NamedTuple):
         cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5})
         for section in cfg.layers:
             section.options.pop("random", None)  # everyone runs at the cfg's size
-        return Engine(cfg, open_backend(device))
+        return Engine(cfg, open_backend(device, "fp32" if device == "cpu" else "bf16"))
 
     def input(self) -> np.ndarray:
         s = self.engine().settings
         return np.random.default_rng(0).random((self.batch, s.channels, s.height, s.width), np.float32)
 
-    def twin(self) -> Any:
+    def twin(self, compiled: bool = False) -> Any:
         import torch
         from torch_twin import Twin
 
         torch.set_num_threads(thread_count())
         torch.backends.cudnn.benchmark = True
         layout = self.engine().layout
-        return Twin(layout.layers, layout.graph.ops).to(self.device, memory_format=torch.channels_last)
+        model = Twin(layout.layers, layout.graph.ops).to(self.device, memory_format=torch.channels_last)
+        if compiled:
+            model.compile()
+        return model
 
     @property
     def onnx(self) -> str:
         return str(self.folder / f"{self.cfg.stem}-{self.batch}.onnx")
 
 
-def train_ours(work: Work) -> Step:
-    """Decodes and augments JPEG files every time, and includes the loss."""
+def train_ours(work: Work, ready: bool = False) -> Step:
+    """Decodes and augments JPEG files every time, or if `ready` only once, and includes the loss."""
     engine, paths = work.engine(work.device), sorted(work.folder.glob("*.jpg"))
     engine.load(None)
     boxes = np.random.default_rng(0).uniform((0, 0.2, 0.2, 0.05, 0.05), (1, 0.8, 0.8, 0.4, 0.4), (len(paths), 7, 5))
     boxes[..., 0] = 0
     truth = list(boxes) if engine.layout.heads else [index % 10 for index in range(len(paths))]
     examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
-    learner, batches = Learner(engine), Loader(engine, examples, 0).batches(0)
-    return lambda: learner.step(*next(batches))
+    learner, batches = Learner(engine), OneAhead(Loader(engine, examples, 0).batches(0))
+    first = next(batches)
+
+    def step() -> object:
+        return learner.step(*first, lambda: first) if ready else learner.step(*next(batches), batches.peek)
+
+    if work.device == "cpu":
+        return step
+    return OnGpu(step, lambda: 4 * training_words(engine, work.batch, *first[0].shape[1:3]) + first[0].nbytes)
 
 
-def train_pytorch(work: Work) -> Step:
+def train_pytorch(work: Work, compiled: bool = False) -> Step:
     """On a ready tensor. A detector's loss is only the mean square of its heads, which favours PyTorch."""
     import torch
 
-    model, detects = work.twin(), bool(work.engine().layout.heads)
+    model, detects = work.twin(compiled), bool(work.engine().layout.heads)
     x = torch.from_numpy(work.input()).to(work.device, memory_format=torch.channels_last)
     labels = torch.arange(work.batch, device=work.device) % 10
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4)
@@ -85,7 +106,7 @@ def train_pytorch(work: Work) -> Step:
         optimizer.step()
         return loss.item()
 
-    return step
+    return step if work.device == "cpu" else OnGpu(step, torch.cuda.max_memory_allocated)
 
 
 def infer_ours(work: Work) -> Step:
@@ -95,10 +116,10 @@ def infer_ours(work: Work) -> Step:
     return lambda: network.forward(x)
 
 
-def infer_pytorch(work: Work) -> Step:
+def infer_pytorch(work: Work, compiled: bool = False) -> Step:
     import torch
 
-    model, x = work.twin().eval(), torch.from_numpy(work.input())
+    model, x = work.twin(compiled).eval(), torch.from_numpy(work.input())
 
     @torch.inference_mode()
     def step() -> object:

@@ -57,12 +57,13 @@ class Network:
         weights: FilePath | None = None,
         device: str = "auto",
         *,
+        precision: str = "fp32",
         names: FilePath | Sequence[str] = (),
         overrides: Mapping[str, object] | None = None,
         seed: int = 0,
     ) -> Self:
         """`names` is a file or a list. `overrides` replace keys of [net]. `seed` is for random weights."""
-        engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device))
+        engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device, precision))
         engine.load(None if weights is None else Path(weights), seed=seed)
         names = names or names_beside(None if weights is None else Path(weights)) or ()
         return cls(engine, read_names(Path(names)) if isinstance(names, str | PathLike) else names)

@@ -106,6 +106,8 @@ def errors_against_reference(backend: Backend, case: Case) -> list[float | None]
     arrays = [
         np.random.default_rng([*case, i]).standard_normal(shape, np.float32) for i, shape in enumerate(case.shapes)
     ]
+    if backend.precision != "fp32":  # exact in 16 bits, so that the same tolerance holds
+        arrays = [np.round(array.clip(-4, 4) * 32) / 32 for array in arrays]
     return list(map(_error, compute(backend, case, *arrays), reference(case, *arrays)))
 
 

@@ -1,73 +1,92 @@
 // Normalisation, activation and 2x2 pooling in one pass. Going back they are recomputed rather than stored.
-// Below, g is the delta before the function. Limited by memory bandwidth.
+// Below, g is the delta before the function. Blocks are Shares of y. Limited by memory bandwidth.
 #include "common.cuh"
 
 struct Activation {
-    const float *x, *scale, *shift, *mean;  // all but x may be null
+    Values x, y;                // y is dy, going back
+    Floats scale, shift, mean;  // may be null
+    Floats partials;            // [share][g, g * (x - mean)][channel]
+    Floats corrections;         // null, or [p, q][channel]: dx = scale * g + p * (x - mean) + q
+    Values dx;                  // may be x
     int function;
     int pixels, channels;  // of y
-    int pooled_width;      // of y; 0 without pooling
+    int pooled_width;      // of y
 };
 
-// The inputs behind one output: one pixel, or four.
+// The inputs behind V channels of one output pixel, which has 1 or 4 TAPS.
+template <int V, int TAPS>
 struct Block {
-    int at[4], taps;
-    int winner;          // of `at`, the one with the largest output
-    float input, value;  // there: before and after the function
-};
+    int at[TAPS];
+    Pack<V> x[TAPS];
+    Pack<V> value, chosen;  // the largest output, and its x
+    int winner[V];          // its tap
 
-__device__ inline Block find_winner(const Activation& a, int pixel, int c) {
-    const int width = a.pooled_width, down = 2 * width * a.channels;
-    const int at = (width ? 2 * (pixel / width * down + pixel % width * a.channels) : pixel * a.channels) + c;
-    const float scale = a.scale ? a.scale[c] : 1.0f, shift = a.shift ? a.shift[c] : 0.0f;
-    Block block = {{at, at + a.channels, at + down, at + down + a.channels}, width ? 4 : 1, at, 0.0f, 0.0f};
-#pragma unroll
-    for (int tap = 0; tap < 4; tap++) {
-        if (tap >= block.taps) break;
-        const float input = a.x[block.at[tap]] * scale + shift, value = function_value(a.function, input);
-        if (tap == 0 || value > block.value) {
-            block.winner = block.at[tap];
-            block.input = input;
-            block.value = value;
+    __device__ Block(const Activation& a, int pixel, int channel, const Pack<V>& scale, const Pack<V>& shift) {
+        const int width = a.pooled_width;
+        const int corner = TAPS == 1 ? pixel : pixel / width * 4 * width + pixel % width * 2;
+        UNROLLED for (int tap = 0; tap < TAPS; tap++) {
+            at[tap] = (corner + tap / 2 * 2 * width + tap % 2) * a.channels + channel;
+            x[tap] = a.x.load<V>(at[tap]);
+        }
+        UNROLLED for (int tap = 0; tap < TAPS; tap++) {
+            const Pack<V> output = function_value(a.function, affine(x[tap], scale, shift));
+            UNROLLED for (int i = 0; i < V; i++)
+                if (tap == 0 || output[i] > value[i]) value[i] = output[i], chosen[i] = x[tap][i], winner[i] = tap;
         }
     }
-    return block;
-}
+};
 
-// One thread for each output value.
-KERNEL activate(Activation a, float* y) {
-    const int index = element(a.pixels * a.channels);
-    if (index >= 0) y[index] = find_winner(a, index / a.channels, index % a.channels).value;
-}
+enum Direction { FORWARD, SUMS, BACKWARD };
 
-// partials[g, g * (x - mean)][share][channel]. Blocks: (share, channel tile).
-KERNEL activate_backward_sums(Activation a, const float* __restrict__ dy, float* __restrict__ partials) {
-    const ChannelShare own = channel_share(a.pixels, a.channels);
-    float plain = 0.0f, weighted = 0.0f;
-    for (int i = own.first; i < own.end; i += PIXEL_LANES) {
-        const Block block = find_winner(a, i, own.channel);
-        const float g = dy[i * a.channels + own.channel] * function_slope(a.function, block.input);
-        plain += g;
-        if (a.mean) weighted += g * (a.x[block.winner] - a.mean[own.channel]);
+template <int V, int TAPS, Direction DIRECTION>
+__device__ inline void walk(const Activation& a) {
+    const Share own = share_of<V>(a.pixels, a.channels);
+    const int c = own.channel;
+    const Pack<V> scale = a.scale.load_or<V>(1.0f, c), shift = a.shift.load_or<V>(0.0f, c), mean = a.mean.load_or<V>(0.0f, c);
+    const Pack<V> p = a.corrections.load_or<V>(0.0f, c), q = a.corrections.load_or<V>(0.0f, a.channels + c);
+    Pack<V> plain = {}, weighted = {};
+    for (int pixel = own.first; pixel < own.end; pixel += own.lanes) {
+        Pack<V> g = DIRECTION == FORWARD ? Pack<V>{} : a.y.load<V>(pixel * a.channels + c);
+        const Block<V, TAPS> block(a, pixel, c, scale, shift);
+        if constexpr (DIRECTION == FORWARD) {
+            a.y.store(pixel * a.channels + c, block.value);
+        } else {
+            const Pack<V> slope = function_slope(a.function, affine(block.chosen, scale, shift));
+            UNROLLED for (int i = 0; i < V; i++) {
+                g[i] *= slope[i];
+                plain[i] += g[i];
+                weighted[i] += g[i] * (block.chosen[i] - mean[i]);
+            }
+        }
+        if constexpr (DIRECTION == BACKWARD) {
+            UNROLLED for (int tap = 0; tap < TAPS; tap++) {
+                Pack<V> dx;
+                UNROLLED for (int i = 0; i < V; i++) {
+                    const float correction = a.corrections ? p[i] * (block.x[tap][i] - mean[i]) + q[i] : 0.0f;
+                    dx[i] = (block.winner[i] == tap ? scale[i] * g[i] : 0.0f) + correction;
+                }
+                a.dx.store(block.at[tap], dx);
+            }
+        }
     }
-    plain = block_sum(plain, CHANNEL_TILE);
-    weighted = block_sum(weighted, CHANNEL_TILE);
-    if (!own.writes) return;
-    partials[blockIdx.x * a.channels + own.channel] = plain;
-    partials[(gridDim.x + blockIdx.x) * a.channels + own.channel] = weighted;
+    if constexpr (DIRECTION == SUMS) write_partials(own, a.partials, a.channels, plain, weighted);
 }
+EACH_WIDTH(activate, Activation, walk<V, 1, FORWARD>)
+EACH_WIDTH(activate_sums, Activation, walk<V, 1, SUMS>)
+EACH_WIDTH(activate_backward, Activation, walk<V, 1, BACKWARD>)
+EACH_WIDTH(activate_pooled, Activation, walk<V, 4, FORWARD>)
+EACH_WIDTH(activate_pooled_sums, Activation, walk<V, 4, SUMS>)
+EACH_WIDTH(activate_pooled_backward, Activation, walk<V, 4, BACKWARD>)
 
-// Adds to dgamma and dshift, and gives corrections[p, q][channel] for the next kernel. Any of those may be null.
-// `coefficients` are from norm_coefficients. One thread for each channel.
-KERNEL activate_backward_totals(const float* partials, const float* coefficients, float* corrections, float* dgamma,
-                                float* dshift, int pixels, int channels, int shares) {
-    const int c = element(channels);
-    if (c < 0) return;
-    float plain = 0.0f, weighted = 0.0f;
-    for (int share = 0; share < shares; share++) {
-        plain += partials[share * channels + c];
-        weighted += partials[(shares + share) * channels + c];
-    }
+// Adds to dgamma and dshift, and gives the corrections. Any of those may be null, like `coefficients`, which are from
+// norm_coefficients. Blocks: (1, share of the channels).
+KERNEL activate_totals(const float* partials, const float* coefficients, float* corrections, float* dgamma, float* dshift,
+                       int pixels, int channels, int shares) {
+    const Share own = share_of<1>(shares, channels);
+    const Pack<2> totals = add_partials(own, partials, channels);
+    if (!own.leads) return;
+    const int c = own.channel;
+    const float plain = totals[0], weighted = totals[1];
     if (dshift) dshift[c] += plain;
     if (!coefficients) return;
     const float scale = coefficients[c], inverse = coefficients[3 * channels + c];
@@ -75,21 +94,5 @@ KERNEL activate_backward_totals(const float* partials, const float* coefficients
     if (corrections) {
         corrections[c] = -scale * inverse * inverse * weighted / pixels;
         corrections[channels + c] = -scale * plain / pixels;
-    }
-}
-
-// dx = scale * g + p * (x - mean) + q. dx may be x. One thread for each value of dy.
-KERNEL activate_backward(Activation a, const float* dy, const float* corrections, float* dx) {
-    const int index = element(a.pixels * a.channels);
-    if (index < 0) return;
-    const int c = index % a.channels;
-    const Block block = find_winner(a, index / a.channels, c);
-    const float scaled = dy[index] * function_slope(a.function, block.input) * (a.scale ? a.scale[c] : 1.0f);
-#pragma unroll
-    for (int tap = 0; tap < 4; tap++) {
-        if (tap >= block.taps) break;
-        const int at = block.at[tap];
-        const float correction = corrections ? corrections[c] * (a.x[at] - a.mean[c]) + corrections[a.channels + c] : 0.0f;
-        dx[at] = (at == block.winner ? scaled : 0.0f) + correction;
     }
 }

@@ -1,12 +1,25 @@
-// What every kernel file shares. Tensors are float32 NHWC with fewer than 2^31 values, so indices are ints.
+// What every kernel file shares. Tensors are NHWC with fewer than 2^31 values, so indices are ints.
 // Sums are taken in a fixed order, without atomics, so a run repeats bit for bit.
 #pragma once
 
 #include "formulas.cuh"  // rendered from darknet_py/formulas when the kernels are compiled
+#include "values.cuh"
 
 constexpr int THREADS = 256;  // in every block
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+// Without the 1, the compiler would spill registers to fit more blocks.
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+
+// Makes two kernels of a function template of V, the values that a thread takes at a time: name, and name_wide.
+#define EACH_WIDTH(name, Arguments, ...) \
+    KERNEL name(Arguments a) {           \
+        constexpr int V = 1;             \
+        __VA_ARGS__(a);                  \
+    }                                    \
+    KERNEL name##_wide(Arguments a) {    \
+        constexpr int V = WIDE;          \
+        __VA_ARGS__(a);                  \
+    }
 
 // Tap (a, b) of output (i, j) reads input row i * stride_y + origin_y + a * step_y, and likewise for columns.
 // The same fields as Geometry in darknet_py/plan/correlation.py.
@@ -14,7 +27,7 @@ struct Geometry {
     int images, in_height, in_width, out_height, out_width;
     int groups, channels, filters;  // channels and filters of one group
     int taps_y, taps_x, stride_y, stride_x, origin_y, origin_x, step_y, step_x;
-    int in_pitch;  // floats from one input pixel to the next
+    int in_pitch;  // values from one input pixel to the next
 };
 
 struct Pixel {
@@ -32,41 +45,70 @@ __device__ inline bool inside(const Geometry& g, int row, int column) {
 
 __device__ inline int ceil_div(int count, int size) { return count / size + (count % size > 0); }
 
-// For kernels with a thread for each element: this thread's element, or -1 past the end.
+// For kernels with a thread for every V elements: this thread's first, or -1 past the end.
+template <int V>
 __device__ inline int element(int count) {
-    const unsigned index = blockIdx.x * THREADS + threadIdx.x;
+    const unsigned index = (blockIdx.x * THREADS + threadIdx.x) * V;
     return index < unsigned(count) ? int(index) : -1;
 }
 
-// Combines `value` over the threads whose indices are equal modulo `columns`, a power of two.
-// Every thread of the block must call it, and each gets its column's result.
-template <class Combine>
-__device__ float reduce(float value, int columns, Combine combine) {
-    __shared__ float values[THREADS];
-    __syncthreads();  // an earlier call may still be reading
-    values[threadIdx.x] = value;
-    __syncthreads();
-    for (int half = THREADS / 2; half >= columns; half /= 2) {
-        if (int(threadIdx.x) < half) values[threadIdx.x] = combine(values[threadIdx.x], values[threadIdx.x + half]);
-        __syncthreads();
-    }
-    return values[threadIdx.x % columns];
-}
-
-__device__ inline float block_sum(float value, int columns = 1) {
-    return reduce(value, columns, [](float a, float b) { return a + b; });
-}
-
-// For sums over pixels. Block (x, y) has share x of the pixels and CHANNEL_TILE channels; a warp reads neighbours.
-constexpr int CHANNEL_TILE = 32, PIXEL_LANES = THREADS / CHANNEL_TILE;
-
-struct ChannelShare {
-    int channel, first, end;  // this thread takes every PIXEL_LANES-th pixel in [first, end)
-    bool writes;              // the column's result
+// For work on [pixel][channel]. Block (x, y) has share x of the pixels and share y of the channels. Its threads stand
+// in `lanes` rows of `columns`. A thread has V channels, and every lanes-th pixel in [first, end).
+struct Share {
+    int channel, first, end;
+    int lane, lanes, columns;
+    bool leads;  // its column, and has channels
 };
 
-__device__ inline ChannelShare channel_share(int pixels, int channels) {
-    const int channel = blockIdx.y * CHANNEL_TILE + threadIdx.x % CHANNEL_TILE, lane = threadIdx.x / CHANNEL_TILE;
-    const int share = ceil_div(pixels, gridDim.x), start = blockIdx.x * share;
-    return {channel, start + lane, channel < channels ? min(pixels, start + share) : 0, channel < channels && lane == 0};
+template <int V>
+__device__ inline Share share_of(int pixels, int channels) {
+    const int columns = ceil_div(channels / V, gridDim.y), lanes = THREADS / columns, lane = threadIdx.x / columns;
+    const int channel = (blockIdx.y * columns + threadIdx.x % columns) * V;
+    const int size = ceil_div(pixels, gridDim.x), start = blockIdx.x * size;
+    const bool works = lane < lanes && channel < channels;
+    return {works ? channel : 0, start + lane, works ? min(pixels, start + size) : 0, lane, lanes, columns, works && !lane};
+}
+
+// Combines `own` down each column. Every thread of the block must call it, and gets its column's result.
+template <int V, class Combine>
+__device__ Pack<V> reduce(const Pack<V>& own, int columns, Combine combine) {
+    __shared__ float values[V][THREADS];
+    const int thread = threadIdx.x, lanes = THREADS / columns, lane = thread / columns;
+    __syncthreads();  // an earlier call may still be reading
+    UNROLLED for (int i = 0; i < V; i++) values[i][thread] = own[i];
+    __syncthreads();
+    for (int left = lanes; left > 1; left = (left + 1) / 2) {
+        const int other = thread + (left + 1) / 2 * columns;
+        if (lane < left / 2)
+            UNROLLED for (int i = 0; i < V; i++) values[i][thread] = combine(values[i][thread], values[i][other]);
+        __syncthreads();
+    }
+    Pack<V> result;
+    UNROLLED for (int i = 0; i < V; i++) result[i] = values[i][thread % columns];
+    return result;
+}
+
+template <int V>
+__device__ inline Pack<V> column_sums(const Pack<V>& own, int columns) {
+    return reduce(own, columns, [](float a, float b) { return a + b; });
+}
+
+__device__ inline float block_sum(float own) { return column_sums(filled<1>(own), 1)[0]; }
+
+// Two sums for each channel are gathered as partials[share][2][channel]. This writes the block's share of them.
+template <int V>
+__device__ inline void write_partials(const Share& own, Floats partials, int channels, Pack<V> first, Pack<V> second) {
+    first = column_sums(first, own.columns);
+    second = column_sums(second, own.columns);
+    if (!own.leads) return;
+    partials.store(2 * blockIdx.x * channels + own.channel, first);
+    partials.store((2 * blockIdx.x + 1) * channels + own.channel, second);
+}
+
+// And this adds up the block's share of the partials' shares, for one channel to a thread.
+__device__ inline Pack<2> add_partials(const Share& own, const float* __restrict__ partials, int channels) {
+    Pack<2> sums = {};
+    for (int share = own.first; share < own.end; share += own.lanes)
+        UNROLLED for (int i = 0; i < 2; i++) sums[i] += partials[(2 * share + i) * channels + own.channel];
+    return column_sums(sums, own.columns);
 }

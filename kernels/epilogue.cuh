@@ -4,20 +4,41 @@
 #include "common.cuh"
 
 struct Output {
-    float* y;
-    const float *addend, *scale, *shift;  // each may be null; addend may be y
+    Values y, addend;     // addend may be null, or y
+    Floats scale, shift;  // may be null
+    Floats partials;      // null, or for batch norm: [share][sum, sum of squares][channel] of y
     int function;
     int image, row, pixel;  // strides of y
 };
 
-__device__ inline int output_offset(const Geometry& g, const Output& out, int index) {
-    const Pixel p = pixel_at(index, g.out_height, g.out_width);
+__device__ inline int output_offset(const Output& out, Pixel p) {
     return p.image * out.image + p.row * out.row + p.column * out.pixel;
 }
 
-__device__ inline void finish(const Output& out, int offset, int channel, float sum) {
-    if (out.scale) sum *= out.scale[channel];
-    if (out.shift) sum += out.shift[channel];
-    sum = function_value(out.function, sum);
-    out.y[offset + channel] = out.addend ? sum + out.addend[offset + channel] : sum;
+__device__ inline int output_offset(const Geometry& g, const Output& out, int index) {
+    return output_offset(out, pixel_at(index, g.out_height, g.out_width));
 }
+
+// Writes V neighbouring channels of any number of pixels, and adds up what it wrote.
+template <int V>
+struct Finisher {
+    const Output& out;
+    const int channel;
+    const Pack<V> scale, shift;
+    Pack<V> sums = {}, squares = {};
+
+    __device__ Finisher(const Output& out, int channel)
+        : out(out), channel(channel), scale(out.scale.load_or<V>(1.0f, channel)), shift(out.shift.load_or<V>(0.0f, channel)) {}
+
+    __device__ void write(int offset, const Pack<V>& values) {
+        Pack<V> y = function_value(out.function, affine(values, scale, shift));
+        if (out.addend) y = affine(y, filled<V>(1.0f), out.addend.load<V>(offset + channel));
+        out.y.store(offset + channel, y);
+        if (!out.partials) return;
+        UNROLLED for (int i = 0; i < V; i++) {
+            const float stored = out.y.rounded(y[i]);
+            sums[i] += stored;
+            squares[i] += stored * stored;
+        }
+    }
+};

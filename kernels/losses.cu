@@ -6,7 +6,7 @@ KERNEL softmax(const float* __restrict__ x, float* __restrict__ y, int length, f
     y += blockIdx.x * length;
     float largest = x[0], total = 0.0f;
     for (int i = threadIdx.x; i < length; i += THREADS) largest = fmaxf(largest, x[i]);
-    largest = reduce(largest, 1, [](float a, float b) { return fmaxf(a, b); });
+    largest = reduce(filled<1>(largest), 1, [](float a, float b) { return fmaxf(a, b); })[0];
     for (int i = threadIdx.x; i < length; i += THREADS) {
         y[i] = formula::exp((x[i] - largest) / temperature);
         total += y[i];
@@ -21,8 +21,9 @@ KERNEL loss(const float* __restrict__ output, const float* __restrict__ target, 
     float cost = 0.0f;
     for (int i = threadIdx.x; i < length; i += THREADS) {
         const int at = blockIdx.x * length + i;
-        delta[at] = scale * loss_delta(rule, output[at], target[at]);
-        cost += loss_cost(rule, output[at], target[at]);
+        const Pack<1> found = {output[at]}, wanted = {target[at]};
+        delta[at] = scale * loss_delta(rule, found, wanted)[0];
+        cost += loss_cost(rule, found, wanted)[0];
     }
     cost = block_sum(cost);
     if (threadIdx.x == 0) costs[blockIdx.x] = cost;

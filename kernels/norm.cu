@@ -1,39 +1,50 @@
 // Batch-norm statistics, and the coefficients that come from them. Limited by memory bandwidth.
+// Where x is halves, the convolution that wrote it has usually gathered the sums already.
 #include "common.cuh"
 
-// partials[sum, sum of squares][share][channel]. Blocks: (share, channel tile).
+struct NormSums {
+    Values x;
+    Floats partials;  // [share][sum, sum of squares][channel]
+    int pixels, channels;
+};
+
 // Values are measured from the first pixel's, so that a large mean does not cancel the variance.
-KERNEL norm_sums(const float* __restrict__ x, float* __restrict__ partials, int pixels, int channels) {
-    const ChannelShare own = channel_share(pixels, channels);
-    float sum = 0.0f, squares = 0.0f;
-    for (int i = own.first; i < own.end; i += PIXEL_LANES) {
-        const float value = x[i * channels + own.channel] - x[own.channel];
-        sum += value;
-        squares += value * value;
+template <int V>
+__device__ inline void gather_sums(const NormSums& a) {
+    const Share own = share_of<V>(a.pixels, a.channels);
+    const Pack<V> pivot = a.x.load<V>(own.channel);
+    Pack<V> sums = {}, squares = {};
+    for (int pixel = own.first; pixel < own.end; pixel += own.lanes) {
+        const Pack<V> x = a.x.load<V>(pixel * a.channels + own.channel);
+        UNROLLED for (int i = 0; i < V; i++) {
+            sums[i] += x[i] - pivot[i];
+            squares[i] += (x[i] - pivot[i]) * (x[i] - pivot[i]);
+        }
     }
-    sum = block_sum(sum, CHANNEL_TILE);
-    squares = block_sum(squares, CHANNEL_TILE);
-    if (!own.writes) return;
-    partials[blockIdx.x * channels + own.channel] = sum;
-    partials[(gridDim.x + blockIdx.x) * channels + own.channel] = squares;
+    write_partials(own, a.partials, a.channels, sums, squares);
+}
+EACH_WIDTH(norm_sums, NormSums, gather_sums<V>)
+
+// Makes fewer shares of many: one for each block along x.
+KERNEL fold_partials(const float* __restrict__ partials, float* __restrict__ folded, int channels, int shares) {
+    const Share own = share_of<1>(shares, channels);
+    const Pack<2> totals = add_partials(own, partials, channels);
+    if (own.leads) UNROLLED for (int i = 0; i < 2; i++) folded[(2 * blockIdx.x + i) * channels + own.channel] = totals[i];
 }
 
-// y[scale, shift, mean, 1 / deviation][channel], from the batch or, if x is null, from the rolling statistics.
-// One thread for each channel.
-KERNEL norm_coefficients(const float* x, const float* partials, const float* gamma, const float* beta,
-                         float* rolling_mean, float* rolling_variance, float* y, int pixels, int channels, int shares,
-                         float keep) {
-    const int c = element(channels);
-    if (c < 0) return;
+// y[scale, shift, mean, 1 / deviation][channel], from the partials or, with no shares, from the rolling statistics.
+// The sums are measured from `pivots`, or from 0 if that is null. Blocks: (1, share of the channels).
+KERNEL norm_coefficients(Values pivots, const float* partials, const float* gamma, const float* beta, float* rolling_mean,
+                         float* rolling_variance, float* y, int pixels, int channels, int shares, float keep) {
+    const Share own = share_of<1>(shares, channels);
+    const Pack<2> totals = add_partials(own, partials, channels);
+    if (!own.leads) return;
+    const int c = own.channel;
     float mean = rolling_mean[c], variance = rolling_variance[c];
-    if (x) {
-        double sum = 0.0, squares = 0.0;
-        for (int share = 0; share < shares; share++) {
-            sum += partials[share * channels + c];
-            squares += partials[(shares + share) * channels + c];
-        }
+    if (shares) {
+        const double sum = totals[0], squares = totals[1];
         const float spread = formula::relu(float(squares - sum * sum / pixels));
-        const float batch_mean = float(x[c] + sum / pixels);
+        const float batch_mean = float((pivots ? pivots[c] : 0.0f) + sum / pixels);
         rolling_mean[c] = formula::rolled(mean, batch_mean, keep);
         rolling_variance[c] = formula::rolled(variance, spread / max(pixels - 1, 1), keep);
         mean = batch_mean;

@@ -1,15 +1,38 @@
-// Dropout, and turning bytes into floats. One thread for each value.
+// Dropout, and turning bytes into floats. One thread for every V values.
 #include "common.cuh"
 
-// The mask is a function of the seed and the index, so the backward pass needs no stored copy.
-KERNEL dropout(const float* __restrict__ x, float* __restrict__ y, const int* seed, int size, float probability) {
-    const int i = element(size);
-    if (i < 0) return;
-    const bool dropped = formula::uniform(formula::scramble(*seed), i) < probability;
-    y[i] = x[i] * (dropped ? 0.0f : 1.0f / (1.0f - probability));
-}
+struct Dropping {
+    Values x, y;
+    const int* seed;
+    int size;
+    float probability;
+};
 
-KERNEL bytes_to_floats(const unsigned char* __restrict__ x, float* __restrict__ y, int size) {
-    const int i = element(size);
-    if (i >= 0) y[i] = x[i] / 255.0f;
+// The mask is a function of the seed and the index, so the backward pass needs no stored copy.
+template <int V>
+__device__ inline void drop(const Dropping& a) {
+    const int at = element<V>(a.size);
+    if (at < 0) return;
+    const unsigned seed = formula::scramble(*a.seed);
+    Pack<V> values = a.x.load<V>(at);
+    UNROLLED for (int i = 0; i < V; i++)
+        values[i] *= formula::uniform(seed, at + i) < a.probability ? 0.0f : 1.0f / (1.0f - a.probability);
+    a.y.store(at, values);
 }
+EACH_WIDTH(dropout, Dropping, drop<V>)
+
+struct Conversion {
+    const unsigned char* x;
+    Values y;
+    int size;
+};
+
+template <int V>
+__device__ inline void convert(const Conversion& a) {
+    const int at = element<V>(a.size);
+    if (at < 0) return;
+    Pack<V> values;
+    UNROLLED for (int i = 0; i < V; i++) values[i] = a.x[at + i] * (1.0f / 255.0f);
+    a.y.store(at, values);
+}
+EACH_WIDTH(bytes_to_floats, Conversion, convert<V>)

@@ -13,14 +13,29 @@ struct Chunk {
     int rule, array, start, length;  // array: where the parameter starts; start: within it
 };
 
-// means, squares and averages may be null. repairs[chunk] = update values zeroed, weights replaced.
+// overflow = [whether to look, whether a value is not finite]. Threads that race here all write the same 1.
+KERNEL find_overflow(const float* __restrict__ pendings, const Chunk* chunks, float* overflow) {
+    const Chunk chunk = chunks[blockIdx.x];
+    float count = 0.0f;
+    for (int i = chunk.start + threadIdx.x; i < chunk.start + chunk.length; i += THREADS)
+        count += formula::count_non_finite(pendings[chunk.array + i]);
+    if (count && overflow[0]) overflow[1] = 1.0f;
+}
+
+// repairs[chunk] = update values zeroed, weights replaced. After an overflow, `pendings` only return to their backup.
+// means, squares and averages may be null, and so may overflow and backup together.
 KERNEL update(float* values, float* pendings, float* means, float* squares, float* averages, const UpdateRule* rules,
-              const Chunk* chunks, float* repairs) {
+              const Chunk* chunks, float* repairs, const float* overflow, float* backup) {
     const Chunk chunk = chunks[blockIdx.x];
     const UpdateRule rule = rules[chunk.rule];
+    const bool skips = overflow && overflow[1];
     float zeroed = 0.0f, replaced = 0.0f;
     for (int i = chunk.start + threadIdx.x; i < chunk.start + chunk.length; i += THREADS) {
         const int at = chunk.array + i;
+        if (skips) {
+            pendings[at] = backup[at];
+            continue;
+        }
         float value = values[at], pending = pendings[at] / rule.loss_scale, step;
         zeroed += formula::count_non_finite(pending);
         pending = formula::finite_or_zero(pending);
@@ -41,7 +56,9 @@ KERNEL update(float* values, float* pendings, float* means, float* squares, floa
         value += rule.rate * step;
         if (rule.clip) value = formula::clamp(value, -rule.clip, rule.clip);
         values[at] = value;
-        pendings[at] = pending * rule.momentum * rule.loss_scale;
+        pending = pending * rule.momentum * rule.loss_scale;
+        pendings[at] = pending;
+        if (backup) backup[at] = pending;
         if (averages) averages[at] = formula::blend(averages[at], value, rule.average_keep);
     }
     zeroed = block_sum(zeroed);

@@ -6,12 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from emulation import EmulatedDevice
+from emulation import emulated
 from helpers import run_cli
 from hypothesis import settings
 from projects import make_project, train_words
 
-from darknet_py.backends.cuda.backend import CudaBackend
 from darknet_py.devices import open_backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -29,8 +28,20 @@ def cpu():
 
 
 @pytest.fixture(scope="session")
-def cuda(request):
-    return open_backend("cuda") if request.config.getoption("--gpu") else CudaBackend(EmulatedDevice())
+def cuda_in(request):
+    """The CUDA backend for a precision. On a GPU, no fast path may have failed its self-check."""
+
+    def on_gpu(precision):
+        backend = open_backend("cuda", precision)
+        assert backend.fast_paths == backend.device.fast_paths
+        return backend
+
+    return on_gpu if request.config.getoption("--gpu") else emulated
+
+
+@pytest.fixture(scope="session")
+def cuda(cuda_in):
+    return cuda_in("fp32")
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

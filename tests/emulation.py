@@ -12,48 +12,68 @@ from pathlib import Path
 import pytest
 
 from darknet_py.backends.cpu.backend import HostMemory
-from darknet_py.backends.cuda.compiler import kernel_sources, write_sources
-from darknet_py.backends.cuda.launches import THREADS
+from darknet_py.backends.cuda.backend import CudaBackend
+from darknet_py.backends.cuda.calls import TENSOR_CORES, THREADS, WIDE_ACCESSES
+from darknet_py.backends.cuda.compiler import kernel_sources, language_options
 
-HERE = Path(__file__).parent
-KERNELS = re.findall(r"^KERNEL (\w+)", "\n".join(kernel_sources().values()), re.MULTILINE)
-
-
-def build_library(folder, name, *extra_files, edit=("", "")):
-    """`edit` replaces text in the kernels, to plant a fault."""
-    if not shutil.which("g++"):
-        pytest.skip("emulating the CUDA kernels needs g++")
-    write_sources(folder)
-    for path in folder.glob("*.cu") if edit[0] else ():
-        path.write_text(path.read_text().replace(*edit))
-    exports = "".join(f"EMULATE({kernel})\n" for kernel in KERNELS)
-    (folder / "main.cpp").write_text(f'#include "emulator.h"\n#include "all.cu"\n{exports}')
-    flags = ["-std=c++17", "-O2", "-U_FORTIFY_SOURCE", "-fvisibility=hidden", "-shared", "-fPIC", f"-I{HERE}"]
-    subprocess.run(["g++", *flags, "main.cpp", *extra_files, "-o", name], cwd=folder, check=True)
-    return folder / name
+EMULATOR = Path(__file__).parent / "emulator"
+FLAGS = [
+    *("-O2", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing", "-fvisibility=hidden", "-shared", "-fPIC", f"-I{EMULATOR}"),
+    *("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"),  # as a GPU would fault
+]
 
 
 @functools.cache
-def load_library(edit=("", "")):
+def library_bytes(precision, edit, *more):
+    """The kernels, with `edit` replacing text in them to plant a fault."""
+    if not shutil.which("g++"):
+        pytest.skip("emulating the CUDA kernels needs g++")
+    sources = {name: text.replace(*edit) for name, text in kernel_sources().items()}
+    assert not edit[0] or sources != kernel_sources()
+    compiler, start = ["g++", *language_options(precision), *FLAGS], '#include "hardware.h"\n#include "all.cu"\n'
     with tempfile.TemporaryDirectory() as folder:
-        return ctypes.PyDLL(str(build_library(Path(folder), "kernels.so", edit=edit)))  # keeps the GIL: one at a time
+        for name, text in sources.items():
+            Path(folder, name).write_text(text)
+        expanded = subprocess.check_output([*compiler, "-E", "-xc++", "-"], input=start, cwd=folder, text=True)
+        exports = "".join(f"EMULATE({name})\n" for name in re.findall(r"\(\(used\)\) void\s+(\w+)", expanded))
+        Path(folder, "main.cpp").write_text(start + exports)
+        subprocess.run([*compiler, "main.cpp", *more, "-o", "built.so"], cwd=folder, check=True)
+        return Path(folder, "built.so").read_bytes()
+
+
+def kernel_names(precision):
+    return {name.decode() for name in re.findall(rb"(?<=\0)emulate_(\w+)\0", library_bytes(precision, ("", "")))}
+
+
+@functools.cache
+def load_library(precision, edit):
+    with tempfile.NamedTemporaryFile(suffix=".so") as file:
+        Path(file.name).write_bytes(library_bytes(precision, edit))
+        return ctypes.PyDLL(file.name)  # keeps the GIL: one kernel at a time
 
 
 class EmulatedDevice:
-    name, capacity = "emulated GPU", 16 << 30
+    name, capacity, processors = "emulated GPU", 16 << 30, 4
 
-    def __init__(self, edit=("", "")):
-        self.library, self.launched = load_library(edit), set()
+    def __init__(self, precision="fp32", edit=("", "")):
+        self.precision, self.library, self.launched = precision, load_library(precision, edit), set()
+        self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES] * (precision != "fp32")])
 
     def allocate(self, words):
         return HostMemory(words)
 
-    def bind(self, calls):
+    def bind(self, calls, replay):
         def run():
             for call in calls:
                 buffer, kernel = struct.pack(call.layout, *call.values), getattr(self.library, f"emulate_{call.kernel}")
                 status = kernel(*call.grid, THREADS, buffer, ctypes.c_size_t(len(buffer)))
-                assert status == 0, f"{call.kernel} ended with status {status}: see emulator.h"
+                assert status == 0, f"{call.kernel} ended with status {status}: see emulator/threads.h"
                 self.launched.add(call.kernel)
 
         return run
+
+
+def emulated(precision="fp32", edit=("", "")):
+    """With every fast path."""
+    device = EmulatedDevice(precision, edit)
+    return CudaBackend(device, device.fast_paths)

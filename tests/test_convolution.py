@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from emulation import EmulatedDevice
+from emulation import emulated
 from helpers import run_cli
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from darknet_py import verification
-from darknet_py.backends.cuda.backend import CudaBackend
 from darknet_py.cli import verifying
 from darknet_py.verification import Case
 
@@ -28,7 +27,16 @@ LARGE = [
     Case(3, 136, 43, 20, 136, 5, 1, 1, 2, 136),
     Case(3, 8, 90, 81, 8, 3, 2, 1, 1, 8),
     Case(2, 64, 15, 15, 128, 3, 1, 1, 1, 32),
+    Case(2, 8, 33, 47, 4, 1, 1, 1, 0, 1),
+    Case(2, 3, 20, 91, 8, 3, 2, 1, 1, 1),
+    Case(1, 7, 19, 45, 4, 3, 1, 1, 1, 1),
 ]
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda-fp32", "cuda-bf16", "cuda-fp16"])
+def backend(request, cpu, cuda_in):
+    """Operands are exact in each precision, and so the tolerances are the same."""
+    return cpu if request.param == "cpu" else cuda_in(request.param[-4:])
 
 
 @pytest.mark.parametrize("case", LARGE, ids=str)
@@ -50,13 +58,13 @@ def test_any_geometry(backend, data):
 
 
 def test_verify_dilated_passes(backend, monkeypatch):
-    monkeypatch.setattr(verifying, "open_backend", lambda _: backend)
+    monkeypatch.setattr(verifying, "open_backend", lambda *_: backend)
     assert "All 49 cases" in run_cli("verify-dilated").stdout
 
 
 def test_verify_dilated_fails_on_a_wrong_kernel(monkeypatch):
-    ignores_dilation = CudaBackend(EmulatedDevice(edit=("tap % g.taps_x * g.step_x", "tap % g.taps_x")))
-    monkeypatch.setattr(verifying, "open_backend", lambda _: ignores_dilation)
+    ignores_dilation = emulated(edit=("tap % g.taps_x * g.step_x", "tap % g.taps_x"))
+    monkeypatch.setattr(verifying, "open_backend", lambda *_: ignores_dilation)
     rows = run_cli("verify-dilated", status=1).stdout.splitlines()
     assert all(row.endswith("ok") for row in rows if "rate 1" in row)
     assert all(row.endswith("MISS") for row in rows if "rate 2" in row and "groups 7" not in row)

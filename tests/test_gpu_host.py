@@ -6,32 +6,42 @@ import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from emulation import HERE, KERNELS, EmulatedDevice, build_library
+from emulation import EMULATOR, EmulatedDevice, kernel_names, library_bytes
 from helpers import run_cli
 from projects import make_project
 
-from darknet_py import DarknetError
-from darknet_py.backends.cuda.architectures import native_targets, parse_targets, usable_targets
-from darknet_py.backends.cuda.backend import CudaBackend
-from darknet_py.backends.cuda.compiler import write_sources
-from darknet_py.engine.self_check import compare_backends
+from darknet_py import DarknetError, devices
+from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
+from darknet_py.backends.cuda.compiler import language_options, write_sources
+from darknet_py.verification import Case, errors_against_reference
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 SUPPORTED = {75, 80, 86, 90}
 
 
 @needs_nvcc
-@pytest.mark.parametrize("architecture", ["75", "80", "90"])
-def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture):
+@pytest.mark.parametrize(
+    ("architecture", "precision"), [(75, "fp32"), (90, "fp32"), (75, "fp16"), (80, "bf16"), (90, "bf16"), (90, "fp16")]
+)
+def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, precision):
     write_sources(tmp_path)
-    options = ["-std=c++17", "--cubin", "-Werror=all-warnings", "-Xptxas=-v", f"-arch=sm_{architecture}"]
-    result = subprocess.run(["nvcc", *options, "all.cu"], cwd=tmp_path, capture_output=True, text=True)
+    options = ["--cubin", "--keep", "-Werror=all-warnings", "-Xptxas=-v", f"-arch=sm_{architecture}"]
+    command = ["nvcc", *language_options(precision), *options, "all.cu"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert set(re.findall(r"Compiling entry function '(\w+)'", result.stderr)) == set(KERNELS)
-    assert set(re.findall(r"(\d+) bytes spill", result.stderr)) == {"0"}
+    names = set(re.findall(r"Compiling entry function '(\w+)'", result.stderr))
+    assert names == kernel_names(precision if architecture >= 80 else "fp32")
+    assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
+    entries = dict(entry.split("(", 1) for entry in (tmp_path / "all.ptx").read_text().split(".entry ")[1:])
+    half = precision.replace("fp", "f")
+    wanted = f"mma.sync.aligned.m16n8k16.row.col.f32.{half}.{half}.f32", "ldmatrix.sync", "cp.async.cg"
+    users = {name for name, code in entries.items() if all(instruction in code for instruction in wanted)}
+    assert users == {name for name in names if "_tensor_" in name}
+    assert len(users) == (8 if architecture >= 80 and precision != "fp32" else 0)
 
 
 @pytest.mark.parametrize(
@@ -71,17 +81,84 @@ def test_the_default_is_the_gpu_present_plus_ptx():
     ]
 
 
-def test_the_self_check_reaches_every_kernel(cpu):
-    compare_backends(CudaBackend(device := EmulatedDevice()), cpu)
-    assert device.launched == set(KERNELS)
+@pytest.mark.parametrize(
+    ("arch", "capability", "expected"),
+    [
+        ("90", 90, True),
+        ("75 80", 86, True),
+        ("75 80", 75, False),
+        ("7.5+PTX", 90, False),
+        ("8.0+PTX", 120, True),
+        ("-gencode arch=compute_75,code=sm_90 8.0+PTX", 90, False),
+    ],
+)
+def test_tensor_cores_need_code_built_for_them(arch, capability, expected):
+    assert has_tensor_cores(parse_targets(arch), capability) == expected
+
+
+@pytest.fixture
+def checked(monkeypatch):
+    """As at a GPU's first use, with a cache of its own."""
+    cache = {}
+    monkeypatch.setattr(devices, "storage", SimpleNamespace(recall=cache.get, remember=cache.__setitem__, digest=str))
+    return lambda device: devices.checked_backend(device, "")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_self_check_reaches_every_kernel(checked, precision):
+    assert checked(device := EmulatedDevice(precision)).fast_paths == device.fast_paths
+    unused = {"fp32": {"fold_partials", "find_overflow"}, "bf16": {"find_overflow"}, "fp16": set()}[precision]
+    assert device.launched == kernel_names(precision) - unused
 
 
 @pytest.mark.parametrize(
-    "edit", [("        __syncthreads();\n        if (k +", "if (k +"), ("rank == taps / 2", "rank == 3")]
+    ("precision", "edit"),
+    [
+        ("fp32", ("        __syncthreads();\n        if (k +", "if (k +")),
+        ("fp32", ("rank == taps / 2", "rank == 3")),
+        ("bf16", ("halves()[at] = pack_pair(value, 0.0f)", "halves()[at] = pack_pair(value, 0.0f) & 0x7fff")),
+    ],
 )
-def test_the_self_check_refuses_a_wrong_kernel(cpu, edit):
+def test_the_self_check_refuses_a_wrong_kernel(checked, precision, edit):
     with pytest.raises(DarknetError, match="fails its self-check"):
-        compare_backends(CudaBackend(EmulatedDevice(edit)), cpu)
+        checked(EmulatedDevice(precision, edit))
+
+
+@pytest.mark.parametrize(
+    ("path", "edit"),
+    [
+        ("tensor cores", ("wait_for_copies<STAGES - 2>", "wait_for_copies<STAGES - 1>")),
+        ("tensor cores", ("__syncthreads();  // the current stage", "//")),
+        ("tensor cores", ("apart < 32", "apart < 16")),
+        ("wide accesses", ("uniform(seed, at + i)", "uniform(seed, at)")),
+    ],
+)
+def test_a_wrong_fast_path_is_left_out_with_a_remark(checked, caplog, path, edit):
+    device = EmulatedDevice("bf16", edit)
+    backend = checked(device)
+    assert backend.fast_paths == device.fast_paths - {path}
+    assert max(errors_against_reference(backend, Case(2, 64, 9, 9, 64, 3, 1, 1, 1, 1))) < 1e-6
+    device.launched.clear()
+    assert checked(device).fast_paths == backend.fast_paths and not device.launched
+    assert caplog.text.count(f"Doing without {path}") == 2
+
+
+def test_a_fast_path_that_spoils_the_gpu_is_left_out_next_time(checked):
+    class Faulting(EmulatedDevice):
+        spoiled = False
+
+        def allocate(self, words):
+            if self.spoiled:
+                raise DarknetError("an illegal memory access was encountered.")
+            return super().allocate(words)
+
+        def bind(self, calls, replay):
+            self.spoiled |= any("tensor" in call.kernel for call in calls)
+            return super().bind(calls, replay)
+
+    with pytest.raises(DarknetError, match=r"tensor cores failed: an illegal .* again"):
+        checked(Faulting("bf16"))
+    assert checked(Faulting("bf16")).fast_paths == {"wide accesses"}
 
 
 def test_a_missing_gpu_or_an_unknown_device_is_an_error():
@@ -94,11 +171,12 @@ def stand_in(tmp_path):
     """Runs Python with real PyCUDA and real nvcc, on a driver that launches the emulated kernels."""
     if not (bundle := os.environ.get("DARKNET_PY_PYCUDA")):
         pytest.skip("needs PyCUDA and a stub of libcuda: set DARKNET_PY_PYCUDA")
-    driver = build_library(tmp_path, "driver.so", HERE / "stand_in_driver.cpp")
     environment = {**os.environ, "PYTHONPATH": f"{bundle}/site", "LD_LIBRARY_PATH": f"{bundle}/stub"}
 
-    def run(*words, status=0, has_gpu=True):
-        preload = {"LD_PRELOAD": str(driver)} if has_gpu else {}
+    def run(*words, status=0, has_gpu=True, precision="fp32", **variables):
+        driver = tmp_path / f"{precision}.so"  # it answers to libcuda's name, and the stub has what it lacks
+        driver.write_bytes(library_bytes(precision, ("", ""), EMULATOR / "driver.cpp", "-Wl,-soname,libcuda.so.1"))
+        preload = {"LD_PRELOAD": f"{driver} {bundle}/stub/libcuda.so.1", **variables} if has_gpu else {}
         result = subprocess.run(
             [sys.executable, *words], cwd=tmp_path, env=environment | preload, capture_output=True, text=True
         )
@@ -112,7 +190,7 @@ def stand_in(tmp_path):
 
 @needs_nvcc
 def test_real_pycuda_on_a_stand_in_driver(stand_in):
-    train = ["-m", "darknet_py", "train", "cfg/fashion.cfg", "--batch", "2", "--max-batches", "2", "--seed", "1"]
+    train = ["-m", "darknet_py", "train", "cfg/fashion.cfg", "--batch", "2", "--max-batches", "4", "--seed", "1"]
     arch = ["--arch", "-gencode arch=compute_20,code=sm_20 -gencode arch=compute_80,code=[sm_80,compute_80]"]
     first, again, without = stand_in(*train, *arch), stand_in(*train, *arch), stand_in(*train, has_gpu=False)
     assert "Skipping compute_20" in first.stderr and "on cuda:0 (stand-in)" in first.stderr
@@ -146,3 +224,45 @@ def test_two_ranks_through_pinned_buffers_on_a_stand_in_driver(stand_in, tmp_pat
     stand_in(*train, "--backup", "alone")
     two, one = (np.fromfile(tmp_path / name / "net_final.weights", "<f4", offset=20) for name in ("backup", "alone"))
     np.testing.assert_allclose(two, one, atol=1e-5)
+
+
+@needs_nvcc
+def test_a_step_is_replayed_and_never_lets_the_gpu_run_dry(stand_in, tmp_path):
+    script = """
+import numpy as np
+from darknet_py import Network
+from darknet_py.engine.learner import Learner
+images = np.random.default_rng(0).integers(256, size=(5, 4, 28, 28, 1), dtype=np.uint8)
+batches = [(batch, np.eye(4, 10)) for batch in images]
+for device in ("cpu", "cuda"):
+    learner = Learner(Network.load("cfg/fashion.cfg", device=device, overrides=dict(batch=4, subdivisions=2)).engine)
+    for n in range(4):
+        open("log", "w").close()
+        print(learner.step(*batches[n], lambda: batches[n + 1]).loss)
+print(*open("log").read().split())
+"""
+    *losses, calls = stand_in("-c", script, STAND_IN_LOG="log").stdout.splitlines()
+    np.testing.assert_allclose(*np.float64(losses).reshape(2, 4), rtol=1e-4)
+    # Two passes, forward and back, and the update. Each wait has more work queued behind it.
+    assert [call for call in calls.split() if call != "wait"] == ["replay"] * 4 + ["launch"]
+
+
+@needs_nvcc
+@pytest.mark.parametrize("kind", ["classifier", "detector"])
+def test_fp16_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, kind):
+    with contextlib.chdir(tmp_path):
+        make_project(kind)
+    train = ["-m", "darknet_py", "train", "net.cfg", "--data", "net.data", "--seed", "1", "--precision", "fp16"]
+    train += ["--max-batches", "3", "--set", "loss_scale=8"]
+    on_gpu, on_cpu = stand_in(*train, precision="fp16"), stand_in(*train, "--backup", "other", has_gpu=False)
+    assert "(stand-in) in fp16" in on_gpu.stderr and "Doing without" not in on_gpu.stderr
+    assert "The CPU computes in fp32" in on_cpu.stderr
+    found, expected = ([float(loss) for loss in re.findall(r"\d: ([\d.]+),", run.stdout)] for run in (on_gpu, on_cpu))
+    assert len(found) == 3 and found == pytest.approx(expected, rel=0.02) and found != expected
+
+
+@needs_nvcc
+def test_a_driver_that_makes_no_graphs(stand_in):
+    # Other architectures make another build, whose failed check no other test will find in the cache.
+    verify = "-m", "darknet_py", "verify-dilated", "--device", "cuda", "--arch", "86"
+    assert "Doing without graph replay" in stand_in(*verify, STAND_IN_NO_GRAPHS="1").stderr

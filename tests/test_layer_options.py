@@ -27,7 +27,9 @@ def one_pass(backend, layers, truth=None, x=X, iteration=0, **overrides):
     executable = Executable(backend, [plan.forward], [*plan.kept, watched])
     engine.start(executable, plan.blueprint, {})
     learner.iteration = iteration
-    plan.feed(executable, *next(learner._passes(nhwc(x), truth)))
+    images, now = next(learner._passes(nhwc(x), truth))
+    plan.feed_images(executable, images)
+    plan.feed_rest(executable, now)
     executable.prepare(), executable.stages[0]()
     return executable.read(watched).transpose(0, 3, 1, 2), arrays_of(engine), deltas
 

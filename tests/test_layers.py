@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 
 import numpy as np
 import pytest
@@ -82,20 +83,25 @@ CASES = [
     "[softmax]",
 ]
 NEEDS_EVEN_SIDES = ("reorg", "stride=-2", "crop")
+# For an output, the loss, a gradient, and what is left of a gradient that cancels. fp16 keeps 11 bits.
+TOLERANCES = {"fp32": (1e-4, 2e-3, 5e-3, 5e-6), "fp16": (4e-3, 2e-3, 2e-2, 1e-3)}
 
 
 def check_against_reference(backend, layers, channels, batch, height, width, seed=0):
     text = f"[net] batch={batch} height={height} width={width} channels=2 momentum=1 learning_rate=0 decay=0 "
+    text += "loss_scale=64 " * (backend.precision == "fp16")
     text += f"{CONV} filters={channels} size=1 {layers.format(c=channels)}"
     by_softmax = text.endswith("[softmax]")
-    text += "" if by_softmax else " [cost]"
+    # Small deltas, since Darknet clips the update of a shortcut's weights at 1.
+    gain = 1 if by_softmax else 0.02
+    text += "" if by_softmax else f" [cost] scale={gain}"
     engine, generator = randomise(engine_from_text(backend, text), seed), np.random.default_rng(seed)
     x, arrays = generator.standard_normal((batch, 2, height, width), np.float32), arrays_of(engine)
     (output,) = Network(engine).forward(x).values()
-    assert_close(output, reference.forward(text, arrays, x, training=False), what=text)
+    of_output, of_loss, of_gradient, of_largest = TOLERANCES[backend.precision]
+    assert_close(output, reference.forward(text, arrays, x, training=False), of_output, text)
 
-    # Small errors, since Darknet clips the update of a shortcut's weights at 1.
-    target = reference.forward(text, arrays, x, training=True) + 0.02 * generator.standard_normal(output.shape)
+    target = reference.forward(text, arrays, x, training=True) + generator.standard_normal(output.shape)
     if by_softmax:
         target = generator.dirichlet(np.ones(output[0].size), batch).reshape(output.shape)
 
@@ -105,9 +111,9 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
 
     learner = Learner(engine)
     printed = learner.step(nhwc(x), target.reshape(batch, -1)).loss
-    assert printed * batch == pytest.approx(loss(arrays) * (1 if by_softmax else 2), rel=2e-3), text
-    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.layout.words))
-    floor = 1e-3 * max(np.abs(delta).max() for own in deltas for delta in own)
+    assert printed * batch == pytest.approx(loss(arrays) * (1 if by_softmax else 2), rel=of_loss), text
+    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.layout.words) / learner.scale.value / gain)
+    floor = of_largest / of_gradient * max(np.abs(delta).max() for own in deltas for delta in own)
     for layer in engine.layout.layers:
         for index in (i for i, parameter in enumerate(layer.parameters) if parameter.role != "statistic"):
             delta = deltas[layer.index][index]
@@ -116,7 +122,7 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
                 ends[0][layer.index][index] += 1e-8 * direction
                 ends[1][layer.index][index] -= 1e-8 * direction
                 slope, size = (loss(ends[0]) - loss(ends[1])) / 2e-8, np.linalg.norm(delta) + floor * delta.size**0.5
-                assert -(delta * direction).sum() == pytest.approx(slope, rel=2e-3, abs=5e-3 * size), (
+                assert -(delta * direction).sum() == pytest.approx(slope, rel=2e-3, abs=of_gradient * size), (
                     text,
                     layer.index,
                     index,
@@ -129,6 +135,13 @@ def test_output_and_gradients(backend, layers, channels):
     even = channels == 3 or any(word in layers for word in NEEDS_EVEN_SIDES)
     batch = 4 if "connected" in layers else 2 + channels % 2
     check_against_reference(backend, layers, channels, batch, *((6, 10) if even else (9, 7)))
+
+
+@pytest.mark.parametrize("channels", [7, 16])
+@pytest.mark.parametrize("layers", [case for case in CASES if not re.search(r"convolutional.*maxpool. size", case)])
+def test_output_and_gradients_on_cuda_in_fp16(cuda_in, layers, channels):
+    """Rounded sums change which tap a pool takes, so test_precision.py has those cases, with exact values."""
+    check_against_reference(cuda_in("fp16"), layers, channels, 4, 6, 10)
 
 
 def test_every_layer_has_a_case():
@@ -177,6 +190,11 @@ def random_layers(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_networks(backend, seed):
     check_against_reference(backend, *random_layers(seed), seed=seed)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_networks_on_cuda_in_fp16(cuda_in, seed):
+    check_against_reference(cuda_in("fp16"), *random_layers(seed), seed=seed)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -70,8 +70,8 @@ def test_loss(backend, folder):
     if engine.layout.heads:
         head = engine.layout.heads[-1].head
         seen = int(case["seen"]) if "seen" in case else 0
-        found = head.loss(engine.infer(x, [head.index])[0], truth, seen)
-        np.testing.assert_allclose(found.delta, nhwc(delta), **CLOSE)
+        found = head.loss(engine.infer(x, [head.index])[0], truth, seen, deltas := np.full_like(nhwc(delta), np.nan))
+        np.testing.assert_allclose(deltas, nhwc(delta), **CLOSE)
         assert found.cost == pytest.approx(cost, rel=1e-4)
         return
     if folder.name == "softmax_cost":  # counted once here, and only the [cost] layer reports

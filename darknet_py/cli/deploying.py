@@ -42,7 +42,7 @@ def export(setup: Setup, cfg: Path, weights: Path, out: Path, data: Path | None,
     from darknet_py.export import model
 
     check_outputs([out], [cfg, weights, data, names])
-    setup.load(engine := setup._replace(device="cpu").engine(cfg), weights)
+    setup.load(engine := setup._replace(device="cpu", precision="fp32").engine(cfg), weights)
     listed = [] if engine.layout.task == "flow" else find_names(weights, data, names, engine.layout.task).names
     if engine.layout.heads and listed and len(listed) != engine.layout.classes:
         raise DarknetError(

@@ -35,6 +35,7 @@ class Setup(NamedTuple):
     """The common options."""
 
     device: str
+    precision: str
     overrides: dict[str, object]
     as_darknet: bool  # the command was spelled Darknet's way, and prints what Darknet does while it loads
     gpus: tuple[int, ...] = ()  # if -gpus named several
@@ -53,7 +54,7 @@ class Setup(NamedTuple):
             share_subdivisions(parsed.net, team)
         if self.gpus and device != "cpu":
             device = f"cuda:{self.gpus[team.local_rank % len(self.gpus)]}"
-        engine = Engine(parsed, open_backend(device, team.local_rank), faults)
+        engine = Engine(parsed, open_backend(device, self.precision, team.local_rank), faults)
         if self.as_darknet and team.leads:
             click.echo(layer_table(engine), err=True)
         return engine
@@ -79,6 +80,9 @@ def with_setup(command: Command) -> Command:
     """Adds the common options, and passes them on as a first argument."""
 
     @click.option("--device", default="auto", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]")
+    @click.option(
+        "--precision", type=click.Choice(["fp32", "bf16", "fp16"]), default="fp32", help="On a GPU.  [default: fp32]"
+    )
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key of [net].")
     @click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="CPU threads.  [default: all cores]")
     @click.option("--arch", metavar="LIST", help="GPU architectures, as for nvcc's -gencode.  [default: the GPU's]")
@@ -87,6 +91,7 @@ def with_setup(command: Command) -> Command:
     @functools.wraps(command)
     def run(
         device: str,
+        precision: str,
         settings: list[str],
         threads: int | None,
         arch: str | None,
@@ -106,7 +111,7 @@ def with_setup(command: Command) -> Command:
         os.environ.update({key: str(v) for key, v in (("DARKNET_PY_THREADS", threads), ("DARKNET_PY_ARCH", arch)) if v})
         overrides = {key: value for key, _, value in (setting.replace(" ", "").partition("=") for setting in settings)}
         as_darknet = click.get_current_context().find_root().invoked_subcommand in ("detector", "classifier")
-        command(Setup(device, {**overrides}, as_darknet, gpus if len(gpus) > 1 else ()), **rest)
+        command(Setup(device, precision, {**overrides}, as_darknet, gpus if len(gpus) > 1 else ()), **rest)
 
     return run
 

@@ -41,7 +41,7 @@ def write_sample(folder: Path, boxes: bool) -> None:
 
 
 def partial(cfg: Path, weights: Path, out: Path, n: int) -> None:
-    engine = Setup("cpu", {}, False).engine(cfg)
+    engine = Setup("cpu", "fp32", {}, False).engine(cfg)
     if n > len(engine.layout.layers):
         raise DarknetError(f"{cfg} has {len(engine.layout.layers)} layers, so N cannot be {n}.")
     check_outputs([out], [cfg, weights], spared=False)

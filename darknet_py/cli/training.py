@@ -97,9 +97,11 @@ def train(
 
 def _run(job: Job, options: RunOptions) -> None:
     run, s = Run(job, options), job.network.engine.settings
+    backend = run.engine.backend
+    precision = f" in {backend.precision}" * (backend.precision != "fp32")
     ranks = f" with {job.team.size} ranks" * (job.team.size > 1)
     remark(
-        f"Training on {len(job.examples['train'])} images, on {run.engine.backend.name}{ranks}, "
+        f"Training on {len(job.examples['train'])} images, on {backend.name}{precision}{ranks}, "
         f"with seed {run.state.seed}."
     )
     if job.team.leads:

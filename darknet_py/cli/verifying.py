@@ -11,7 +11,11 @@ from darknet_py.errors import DarknetError
 
 
 def verify_dilated(setup: Setup, dumps: Path | None, only: str | None, geometry: dict[str, int]) -> None:
-    backends = dict.fromkeys(map(open_backend, ["cpu", "auto"] if setup.device == "auto" else [setup.device]))
+    if dumps and setup.precision != "fp32":
+        raise DarknetError(f"Rounding to {setup.precision} would hide a real difference from the dumps. Use fp32.")
+    backends = dict.fromkeys(
+        [*[open_backend("cpu")] * (setup.device == "auto"), open_backend(setup.device, setup.precision)]
+    )
     cases = [verification.Case(**geometry)] if dumps else list(verification.standard_cases())
     passes = tuple(
         n for n in ("forward", "backprop") if dumps and (n == only or (not only and any(dumps.glob(f"caffe_{n}_*"))))

@@ -17,7 +17,6 @@ from darknet_py.plan.tensor import Tensor
 
 
 class HeadLoss(NamedTuple):
-    delta: np.ndarray
     cost: float
     report: str  # Darknet's line about this pass
 
@@ -46,7 +45,8 @@ class Head(ABC):
         """For one image. Scores are 0 unless they are above `thresh`."""
 
     @abstractmethod
-    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss: ...
+    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
+        """Overwrites `deltas`, which is dense and shaped like `raw`."""
 
 
 def candidate_rows(

@@ -78,10 +78,11 @@ class Region(Head):
         gain = 0.5 * (1 - q) * (1 - q - 2 * q * np.log(q)) if self.focal_loss else 1
         return np.asarray(scale * gain * ((np.arange(self.classes) == label) - chances))
 
-    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
+    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
         outputs, (rows, columns), matches = self._slots(self.activate_on_host(raw)), raw.shape[1:3], []
-        deltas, grid = np.zeros_like(outputs), np.array([columns, rows])
-        for slots, delta, labelled in zip(outputs, deltas, truth, strict=True):
+        deltas.fill(0)
+        grid = np.array([columns, rows])
+        for slots, delta, labelled in zip(outputs, self._slots(deltas), truth, strict=True):
             boxes, objectness = self._boxes(slots), slots[..., 4]
             slope = objectness * (1 - objectness)
             overlaps = iou(boxes[..., None], labelled[:, 1:].T)
@@ -112,7 +113,7 @@ class Region(Head):
                 delta[place][5:] = self._class_deltas(slots[place][5:], label, self.scales.classes)
                 matches.append((overlap, slots[place][5 + label], objectness[place]))
         cost = float(np.square(deltas, dtype=np.float64).sum())
-        return HeadLoss(deltas.reshape(raw.shape), cost, _report("Region", matches, outputs[..., 4].mean()))
+        return HeadLoss(cost, _report("Region", matches, outputs[..., 4].mean()))
 
 
 @dataclass(frozen=True)
@@ -147,8 +148,9 @@ class Grid(Head):
         found = np.nonzero((confidences[..., None] * chances[:, :, None] > thresh).any(-1))
         return candidate_rows(list(self._boxes(entries)[found].T), confidences[found], chances[found[:2]], thresh)
 
-    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
-        outputs, deltas, matches = self.activate_on_host(raw), np.zeros_like(raw), []
+    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
+        outputs, matches = self.activate_on_host(raw), []
+        deltas.fill(0)
         for output, delta, labelled in zip(outputs, deltas, truth, strict=True):
             chances, confidences, entries = self._parts(output)
             d_chances, d_confidences, d_entries = self._parts(delta)
@@ -164,6 +166,4 @@ class Grid(Head):
                 d_confidences[cell][slot] = self.scales.object * (wanted - confidences[cell][slot])
                 matches.append((overlaps[slot], chances[cell][label], confidences[cell][slot]))
         background = float(np.mean([self._parts(output)[1] for output in outputs]))
-        return HeadLoss(
-            deltas, float(np.square(deltas, dtype=np.float64).sum()), _report("Detection", matches, background)
-        )
+        return HeadLoss(float(np.square(deltas, dtype=np.float64).sum()), _report("Detection", matches, background))

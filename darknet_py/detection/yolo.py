@@ -62,7 +62,7 @@ class Yolo(Head):
             chances *= 1 - chance(r, entries[:, 1:8:2]).mean(1, keepdims=True)
         return candidate_rows(boxes, objectness[found], chances, thresh)
 
-    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int) -> HeadLoss:
+    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
         r, (images, rows, columns, _) = self.rules, raw.shape
         boxes = np.concatenate(truth).astype(np.float32)
         starts = np.cumsum([0, *map(len, truth)], dtype=np.int64)
@@ -70,12 +70,14 @@ class Yolo(Head):
             boxes[:, 0] = self.class_map[boxes[:, 0].astype(int)]
         if not ((boxes[:, 0] >= 0) & (boxes[:, 0] < self.classes)).all():
             raise ValueError(f"The truth has a class outside 0 to {self.classes - 1}.")
-        delta, totals = np.zeros(raw.shape, np.float32), np.zeros((images, 5), np.float32)
+        totals = np.zeros((images, 5), np.float32)
         arguments = YoloPass(
-            r, Floats(raw), Floats(delta), Floats(boxes), Longs(starts), Floats(self.anchors), Longs(self.mask),
+            r, Floats(raw), Floats(deltas), Floats(boxes), Longs(starts), Floats(self.anchors), Longs(self.mask),
             Floats(self.class_weights), Floats(totals), rows, columns, len(self.mask), len(self.anchors),
         )  # fmt: skip
         run(yolo_loss.over(images, arguments))
+        if self.delta_normalizer != 1:
+            deltas *= self.delta_normalizer
 
         positives, iou_sum, giou_sum, box_squares, other_squares = totals.sum(0, dtype=np.float64)
         count = max(positives, 1)
@@ -91,4 +93,4 @@ class Yolo(Head):
             f"class_loss = {class_cost / images:f}, iou_loss = {(squares - class_cost) / images:f}, "
             f"total_loss = {squares / images:f} "
         )
-        return HeadLoss(delta if self.delta_normalizer == 1 else delta * self.delta_normalizer, float(cost), report)
+        return HeadLoss(float(cost), report)

@@ -9,7 +9,7 @@ from darknet_py.detection.overlap import GIOU, MSE, Box, iou, overlap_deltas, ov
 from darknet_py.formulas.activations import clamp, finite_or_zero, logistic
 from darknet_py.formulas.maths import Real, exp, log, sqrt
 from darknet_py.jit.kernel import TrainingKernel
-from darknet_py.jit.simd import Floats, Longs, outlined
+from darknet_py.jit.simd import LANES, Floats, Longs, outlined, splat, store_part
 
 
 class YoloRules(NamedTuple):
@@ -37,7 +37,7 @@ class YoloRules(NamedTuple):
 class YoloPass(NamedTuple):
     rules: YoloRules
     raw: Floats  # [image][row][column][slot][entry]
-    delta: Floats  # the same, zero at first
+    delta: Floats  # the same
     truth: Floats
     truth_starts: Longs  # [image + 1]
     anchors: Floats  # [anchor][w, h] as fractions of the network's input
@@ -142,8 +142,10 @@ def _class_rule(r: YoloRules, s: Slot, label: int, weight: float) -> None:
 
 
 def _background(a: YoloPass, image: int, s: Slot) -> None:
-    """Every slot's objectness is pushed down, unless its box is near a truth."""
+    """Starts a slot's deltas. Its objectness is pushed down, unless its box is near a truth."""
     r, at = a.rules, 4 * a.rules.step
+    for k in range(0, at + 1 + r.classes, LANES):
+        store_part(s.delta + k, splat(0.0), at + 1 + r.classes - k)
     box, objectness, best, nearest = _decode(a, s), chance(r, s.raw[at]), 0.0, -1
     for index in range(a.truth_starts[image], a.truth_starts[image + 1]):
         overlap = iou(box, _truth(a, index)[1])

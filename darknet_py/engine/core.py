@@ -124,9 +124,10 @@ class Engine:
             for first in range(0, len(images), self.batch_size):
                 batch = images[first : first + self.batch_size]
                 executable, x, outputs = self._plan(Mode(*batch.shape[:3]), tuple(layers), activated)
-                executable.write(x, batch)
+                executable.send(x, batch)
                 executable.stages[0]()
-                parts.append([executable.read(y) for y in outputs])
+                arrivals = [executable.receive(y) for y in outputs]
+                parts.append([wait().copy() for wait in arrivals])
         return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
     def _plan(self, mode: Mode, layers: tuple[int, ...], activated: bool) -> InferencePlan:

@@ -21,7 +21,8 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
     executable = Executable(engine.backend, [[op] for op in ops], plan.kept)
     engine.start(executable, plan.blueprint, copies)
     executable.prepare()
-    plan.feed(executable, images, now)
+    plan.feed_images(executable, images)
+    plan.feed_rest(executable, now)
     largest: dict[tuple[str, int], float] = {}
     for position, (op, stage) in enumerate(zip(ops, executable.stages, strict=True)):
         direction = "forward" if position < len(plan.forward) else "backward"

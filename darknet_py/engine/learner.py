@@ -1,13 +1,14 @@
 """One iteration: a forward and backward pass for each subdivision, then the update."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from darknet_py.engine.core import Engine
 from darknet_py.engine.diagnosis import find_non_finite
+from darknet_py.engine.scaling import LossScale
 from darknet_py.engine.schedule import Freezer, learning_rate
 from darknet_py.engine.sharing import GradientSums, RollingStatistics
 from darknet_py.engine.step_plan import StepPlan, StepShape
@@ -17,13 +18,17 @@ from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
 from darknet_py.team import ALONE, Team
 
+Truth = Sequence[Any] | np.ndarray
+Batch = tuple[np.ndarray, Truth]
+
 
 class StepResult(NamedTuple):
     loss: float  # per image
     rate: float
     zeroed: int  # non-finite values in the update buffer
     replaced: int  # non-finite weights
-    diagnosis: str  # where they arose, if the iteration before was healthy
+    skipped: bool  # the gradients overflowed fp16, and the weights are as they were
+    diagnosis: str  # where non-finite values arose, if the iteration before was healthy
     reports: list[str]  # from the detection heads
 
     @property
@@ -44,7 +49,7 @@ def check_trainable(engine: Engine) -> None:
 def training_words(engine: Engine, batch: int, height: int, width: int) -> int:
     """The memory that training takes with `batch` images in a pass, found without allocating it."""
     freeze = Freezer(engine.layout.layers, engine.settings.schedule.burn_in).at(2**31)
-    plan = StepPlan(engine, StepShape(batch, height, width, True, freeze))
+    plan = StepPlan(engine, StepShape(batch, height, width, True, freeze, LossScale.first(engine)))
     return _total_words(engine, Executable(engine.backend, plan.stages, plan.kept))
 
 
@@ -58,6 +63,7 @@ class Learner:
         self.engine, self.seed, self.team = engine, seed, team
         self.iteration = engine.seen // engine.settings.batch  # those completed
         self.adam_steps = 0
+        self.scale = LossScale.first(engine)
         self.unhealthy = 0  # iterations in a row
         self.state = {name: engine.backend.allocate(engine.layout.words) for name in state_arrays(engine.settings)}
         if "averages" in self.state:
@@ -65,6 +71,7 @@ class Learner:
         self._freezer = Freezer(engine.layout.layers, engine.settings.schedule.burn_in)
         self._sums = GradientSums(team, self.state["pending"])
         self._bound: tuple[StepPlan, Executable] | None = None
+        self._already_fed: np.ndarray | None = None  # a batch whose first pass has its images
 
     @property
     def places(self) -> range:
@@ -73,44 +80,74 @@ class Learner:
         own, mini = self.team.share(s.subdivisions), s.batch // s.subdivisions
         return range(own.start * mini, own.stop * mini)
 
-    def step(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> StepResult:
-        """`images` is this rank's share of a batch, as NHWC bytes or float32, and `truth` has an entry for each."""
+    def step(self, images: np.ndarray, truth: Truth, upcoming: Callable[[], Batch | None] = lambda: None) -> StepResult:
+        """`images` is this rank's share of a batch, as NHWC bytes or float32, and `truth` has an entry for each.
+
+        `upcoming` gives the next batch if that is ready, to be uploaded while the device works on this one.
+        """
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
-        mini = s.batch // s.subdivisions
+        mini, kind = s.batch // s.subdivisions, (images.shape, images.dtype)
         height, width = images.shape[1:3]
-        plan, executable = self._plan(StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n)))
-        (forward, *backward, update), places = executable.stages, self.places
+        shape = StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n), self.scale)
+        plan, executable = self._plan(shape)
+        total, reports = self._add_gradients(plan, executable, images, truth)
+        diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
+
+        rate, op = learning_rate(s.schedule, n), plan.updater.op
+        executable.send(op.rules, plan.updater.rules(rate, n, self.adam_steps + 1, self.team.leads))
+        if op.overflow:  # a non-finite loss is no fault of the scale
+            executable.send(op.overflow, np.array([self.scale.can_fall and math.isfinite(total), 0], np.float32))
+        executable.stages[-1]()
+        repairs, overflow = executable.receive(op.repairs), op.overflow and executable.receive(op.overflow)
+        if (following := upcoming()) and (following[0].shape, following[0].dtype) == kind:
+            plan.feed_images(executable, following[0][:mini])
+            self._already_fed = following[0]
+
+        zeroed, replaced = repairs().sum(0, dtype=np.float64).astype(int).tolist()
+        skipped = bool(overflow and overflow()[1])
+        if zeroed and not diagnosis:
+            diagnosis = self._diagnose(plan, images, truth)
+        self._rescale(self.scale.after(n, skipped))
+        if s.ema_alpha and n == ema_span(s)[1]:
+            engine.values.write(0, self.averaged_values())
+        engine.weights_changed()
+        self.iteration, self.adam_steps, engine.seen = n, self.adam_steps + (not skipped), n * s.batch
+        result = StepResult(total / s.batch, rate, zeroed, replaced, skipped, diagnosis, reports)
+        self.unhealthy = 0 if result.healthy else self.unhealthy + 1
+        return result
+
+    def _add_gradients(
+        self, plan: StepPlan, executable: Executable, images: np.ndarray, truth: Truth
+    ) -> tuple[float, list[str]]:
+        """Returns the batch's cost and the heads' reports. The last backward pass may still be running."""
+        s, (forward, *backward, _), places = self.engine.settings, executable.stages, self.places
         total, reports, statistics = 0.0, [], self._statistics.read()
         for index, (part, now) in enumerate(self._passes(images, truth), 1):
-            done = places.start + index * mini  # of the whole batch
-            plan.feed(executable, part, now)
+            done = places.start + index * len(part)  # of the whole batch
+            if self._already_fed is not images:
+                plan.feed_images(executable, part)
+            self._already_fed = None
+            plan.feed_rest(executable, now)
             forward()
+            arrivals = [executable.receive(costs) for costs in plan.costs]
             heads = list(plan.head_losses(executable, now, self.iteration * s.batch + done))
             for stage, bucket in zip(backward, plan.buckets, strict=True):
                 stage()
                 if done == places.stop:
                     self._sums.begin(bucket)
-            costs = [cost for cost, _ in heads] + [float(executable.read(c).sum(dtype=np.float64)) for c in plan.costs]
-            total += sum(costs) / (1 if engine.layout.task == "flow" else max(len(costs), 1))
-            reports += [report for _, report in heads]
+            costs = [head.cost for head in heads] + [float(wait().sum(dtype=np.float64)) for wait in arrivals]
+            total += sum(costs) / (1 if self.engine.layout.task == "flow" else max(len(costs), 1))
+            reports += [head.report for head in heads]
         self._sums.finish()
         self._statistics.merge(statistics, s.subdivisions)
-        total = sum(self.team.gather(total))
-        diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
+        return sum(self.team.gather(total)), reports
 
-        rate, op = learning_rate(s.schedule, n), plan.updater.op
-        executable.write(op.rules, plan.updater.rules(rate, n, self.adam_steps + 1, self.team.leads))
-        update()
-        zeroed, replaced = executable.read(op.repairs).sum(0, dtype=np.float64).astype(int).tolist()
-        if zeroed and not diagnosis:
-            diagnosis = self._diagnose(plan, images, truth)
-        if s.ema_alpha and n == ema_span(s)[1]:
-            engine.values.write(0, self.averaged_values())
-        engine.weights_changed()
-        self.iteration, self.adam_steps, engine.seen = n, self.adam_steps + 1, n * s.batch
-        result = StepResult(total / s.batch, rate, zeroed, replaced, diagnosis, reports)
-        self.unhealthy = 0 if result.healthy else self.unhealthy + 1
-        return result
+    def _rescale(self, scale: LossScale) -> None:
+        """The momentum follows. The scale is part of the plan, which the next step makes anew."""
+        if scale != self.scale:
+            pending = self.state["pending"]
+            pending.write(0, pending.read(0, self.engine.layout.words) * np.float32(scale.value / self.scale.value))
+            self.scale = scale
 
     def averaged_values(self) -> np.ndarray:
         """The EMA of the weights, with the live rolling statistics."""
@@ -121,26 +158,28 @@ class Learner:
                 values[parameter.span] = averages[parameter.span]
         return values
 
-    def _passes(self, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> Iterator[tuple[np.ndarray, Pass]]:
+    def _passes(self, images: np.ndarray, truth: Truth) -> Iterator[tuple[np.ndarray, Pass]]:
         s = self.engine.settings
         assert len(images) == len(truth) == len(self.places)
         for at in range(0, len(images), mini := s.batch // s.subdivisions):
             random = np.random.default_rng([self.seed, self.iteration, self.places[at]])
             yield images[at : at + mini], Pass(truth[at : at + mini], random, self.iteration)
 
-    def _diagnose(self, plan: StepPlan, images: np.ndarray, truth: Sequence[Any] | np.ndarray) -> str:
+    def _diagnose(self, plan: StepPlan, images: np.ndarray, truth: Truth) -> str:
         passes = () if self.unhealthy else self._passes(images, truth)
         own = next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
         return next(filter(None, self.team.gather(own)), "")
 
     def _plan(self, shape: StepShape) -> tuple[StepPlan, Executable]:
         if self._bound is None or self._bound[0].shape != shape:
-            self._bound = None  # frees the old plan's memory first
+            self._bound = self._already_fed = None  # frees the old plan's memory first
             plan = StepPlan(self.engine, shape, shared=self.team.size > 1)
             executable = Executable(self.engine.backend, plan.stages, plan.kept)
             self.engine.require_memory(_total_words(self.engine, executable), "Raise subdivisions in [net].")
             self.engine.start(executable, plan.blueprint, self.state)
             executable.write(plan.updater.op.chunks, plan.updater.chunk_table)
+            if backup := plan.updater.op.backup:
+                executable.write(backup, self.state["pending"].read(0, backup.size))
             executable.prepare()
             self._statistics = RollingStatistics(self.team, self.engine.values, plan.forward)
             self._bound = plan, executable

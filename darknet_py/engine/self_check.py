@@ -1,4 +1,4 @@
-"""Trains and runs a small network that uses every kernel on two backends, and compares the results."""
+"""Trains and runs a small network that uses every plain kernel on two backends, and compares the results."""
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from darknet_py.formats.cfg import read_cfg
 from darknet_py.plan.backend import Backend
 from darknet_py.resources import shipped
 
-TOLERANCE = 2e-3  # of the largest value. Rounding gives a hundredth of this, and a wrong kernel far more
+# A norm, and the share of it that may differ. In float32, rounding gives a thousandth of that. In 16 bits it also
+# changes which tap some pools take, and gives up to a third.
+TOLERANCES = {"fp32": (np.inf, 2e-3), "bf16": (2, 0.25), "fp16": (2, 0.25)}
 
 
 def _exercise(backend: Backend) -> dict[str, np.ndarray]:
@@ -29,10 +31,10 @@ def _exercise(backend: Backend) -> dict[str, np.ndarray]:
 
 
 def compare_backends(backend: Backend, trusted: Backend) -> None:
-    expected = _exercise(trusted)
+    expected, (order, tolerance) = _exercise(trusted), TOLERANCES[backend.precision]
     for name, found in _exercise(backend).items():
-        error = np.abs(found - expected[name]).max() / np.abs(expected[name]).max()
-        if not error <= TOLERANCE:
+        error = np.linalg.norm((found - expected[name]).ravel(), order) / np.linalg.norm(expected[name].ravel(), order)
+        if not error <= tolerance:
             raise DarknetError(
                 f"{backend.name} fails its self-check: {name} differs from the CPU's by {error:.1e} of its size. "
                 "Its results cannot be trusted. Use --device cpu, and please report this with the GPU's name."

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.detection.head import HeadLoss
 from darknet_py.engine.core import Engine
+from darknet_py.engine.scaling import LossScale
 from darknet_py.engine.schedule import Freeze
 from darknet_py.engine.sharing import buckets
 from darknet_py.engine.updater import Updater
@@ -24,21 +26,26 @@ class StepShape(NamedTuple):
     width: int
     from_bytes: bool
     freeze: Freeze
+    scale: LossScale
 
 
 class StepPlan:
     def __init__(self, engine: Engine, shape: StepShape, shared: bool = False) -> None:
         """With `shared`, the backward pass is cut into buckets for ranks to sum."""
-        self.shape, self._loss_scale = shape, engine.settings.loss_scale
-        self.blueprint = blueprint = engine.blueprint(Mode(*shape[:3], True, shape.freeze.rolling_before))
-        self.updater = updater = Updater(blueprint.layers, blueprint.words, engine.settings, shape.freeze.frozen)
+        self.shape = shape
+        self.blueprint = blueprint = engine.blueprint(
+            Mode(*shape[:3], True, shape.freeze.rolling_before, shape.scale.value)
+        )
+        self.updater = updater = Updater(
+            blueprint.layers, blueprint.words, engine.settings, shape.freeze.frozen, shape.scale
+        )
         self.input, ops = blueprint.input, list(blueprint.graph.ops)
         if shape.from_bytes:
             self.input = Tensor.new(-(-blueprint.input.size // 4))
             ops.insert(0, BytesToFloats(self.input, blueprint.input))
         self._head_deltas = {layer: Tensor.new(*layer.y.shape) for layer in blueprint.heads}
         ops += [
-            Seed(layer.y, delta, layer=layer.index)
+            Seed(layer.y, delta, shape.scale.value, layer=layer.index)
             for layer, delta in self._head_deltas.items()
             if not layer.section.flag("onlyforward")
         ]
@@ -50,27 +57,29 @@ class StepPlan:
         self.forward, self.backward = prune([forward, backward], results)
         first = min((tensor.buffer.start for tensor in updater.trained), default=blueprint.words)
         self.buckets = buckets(self.backward, blueprint.layers if shared else [], blueprint.words, first)
+        update = updater.op
         self.kept = [
             *(self.input, *results, *self._head_deltas.values(), *blueprint.graph.feeds, *blueprint.graph.constants),
-            *(updater.op.rules, updater.op.chunks, updater.op.repairs),
+            *filter(None, (update.rules, update.chunks, update.repairs, update.overflow, update.backup)),
         ]
 
     @property
     def stages(self) -> list[list[Primitive]]:
         return [self.forward, *(bucket.ops for bucket in self.buckets), self.updater.graph.ops]
 
-    def feed(self, executable: Executable, images: np.ndarray, now: Pass) -> None:
-        executable.write(self.input, images)
-        for tensor, make in self.blueprint.graph.feeds.items():
-            executable.write(tensor, make(now))
+    def feed_images(self, executable: Executable, images: np.ndarray) -> None:
+        executable.send(self.input, images, overlap=True)
 
-    def head_losses(self, executable: Executable, now: Pass, seen: int) -> Iterator[tuple[float, str]]:
-        """Gives each detection head its delta, and yields its cost and report."""
-        for layer, delta in self._head_deltas.items():
+    def feed_rest(self, executable: Executable, now: Pass) -> None:
+        """Everything else that a pass needs: targets, masks and seeds."""
+        for tensor, make in self.blueprint.graph.feeds.items():
+            executable.send(tensor, make(now))
+
+    def head_losses(self, executable: Executable, now: Pass, seen: int) -> Iterator[HeadLoss]:
+        """Gives each detection head its delta."""
+        raws = [executable.receive(layer.y) for layer in self._head_deltas]
+        for (layer, delta), raw in zip(self._head_deltas.items(), raws, strict=True):
             assert layer.head
-            with np.errstate(all="ignore"):  # a non-finite cost is reported by the caller
-                loss = layer.head.loss(executable.read(layer.y), now.truth, seen)
-                executable.write(
-                    delta, loss.delta if self._loss_scale == 1 else loss.delta * np.float32(self._loss_scale)
-                )
-            yield loss.cost, loss.report
+            with np.errstate(all="ignore"), executable.sending(delta) as deltas:  # the caller reports a non-finite cost
+                loss = layer.head.loss(raw(), now.truth, seen, deltas)
+            yield loss

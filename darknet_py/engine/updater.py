@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from darknet_py.engine.scaling import LossScale
 from darknet_py.layers.settings import Settings
 from darknet_py.layers.site import Layer, Parameter
 from darknet_py.plan.graph import Graph
@@ -29,8 +30,10 @@ def ema_span(settings: Settings) -> tuple[int, int | None]:
 
 
 class Updater:
-    def __init__(self, layers: Sequence[Layer], words: int, settings: Settings, frozen: frozenset[int]) -> None:
-        self._settings, self.graph = settings, Graph()
+    def __init__(
+        self, layers: Sequence[Layer], words: int, settings: Settings, frozen: frozenset[int], scale: LossScale
+    ) -> None:
+        self._settings, self._scale, self.graph = settings, scale, Graph()
         arrays = [
             (layer, parameter)
             for layer in layers
@@ -51,6 +54,7 @@ class Updater:
         self.op = Update(
             whole["values"], whole["pending"], whole.get("means"), whole.get("squares"), whole.get("averages"),
             Tensor.new(*self._rules.shape), Tensor.new(len(chunks), 4), Tensor.new(len(chunks), 2),
+            Tensor.new(2) if scale.dynamic else None, Tensor.new(words) if scale.dynamic else None,
         )  # fmt: skip
         self.graph.emit(self.op)
 
@@ -74,7 +78,7 @@ class Updater:
             bias2=1,
             epsilon=s.epsilon,
             average_keep=convolves,
-            loss_scale=s.loss_scale,
+            loss_scale=self._scale.value,
             taps=shape[0] * shape[1] if len(shape) == 4 else 1,
             channels=shape[2] if len(shape) == 4 else 1,
             filters=shape[3] if len(shape) == 4 else parameter.tensor.size,
@@ -82,7 +86,7 @@ class Updater:
 
     def _adjust(self, layer: Layer, parameter: Parameter) -> None:
         """Changes to the update buffer that come before the step."""
-        graph, tensor, limit = self.graph, parameter.tensor, self._settings.loss_scale
+        graph, tensor, limit = self.graph, parameter.tensor, self._scale.value
         pending = replace(tensor, buffer=Buffer(tensor.size, "pending", tensor.buffer.start))
         if parameter.role == "mixing":
             graph.write(pending, graph.activate(graph.multiply(pending, scale=1 / limit), "hardtan"), scale=limit)

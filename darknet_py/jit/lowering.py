@@ -174,7 +174,7 @@ def prefetch(builder: ir.IRBuilder, source: ir.Value) -> None:
 @define(simd.load_repeated, VECTOR, FLOATS, INT)
 def _load_repeated(builder: ir.IRBuilder, source: ir.Value, count: ir.Value) -> ir.Value:
     result = constant(0.0)
-    for size in (1 << power for power in range(LANES.bit_length() - 1)):  # LLVM keeps only the one that is selected
+    for size in (1 << power for power in range(LANES.bit_length())):  # LLVM keeps only the one that is selected
         kind = ir.IntType(64) if size == 2 else F32  # a pair as one item, which has a broadcast of its own
         items = ir.VectorType(kind, 1 if size == 2 else size)
         part = builder.load(builder.bitcast(source, items.as_pointer()), align=4)

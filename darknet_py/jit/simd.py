@@ -104,7 +104,7 @@ def splat(value: float) -> Vector:
 
 
 def load_repeated(source: Floats, count: int) -> Vector:
-    """source[:count] over and over. The count is a constant power of two, less than LANES."""
+    """source[:count] over and over. The count is a constant power of two, up to LANES."""
     raise KernelOnlyError
 
 

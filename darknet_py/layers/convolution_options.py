@@ -75,5 +75,5 @@ def repaired_output(site: Site, y: Tensor) -> Tensor:
     graph, (n, h, w, c) = site.graph, y.shape
     fillers = graph.computed(y.shape, lambda: 1 / np.arange(1, y.size + 1).reshape(n, c, h, w).transpose(0, 2, 3, 1))
     repaired = graph.multiply(graph.activate(y, "count_non_finite"), fillers, plus=graph.activate(y, "finite_or_zero"))
-    graph.emit(Redirect(repaired, y, function="hardtan", limit=site.settings.loss_scale))
+    graph.emit(Redirect(repaired, y, function="hardtan", limit=site.mode.loss_scale))
     return repaired

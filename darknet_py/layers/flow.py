@@ -56,7 +56,7 @@ def flow_loss(site: Site) -> Tensor:
     else:
         costs = graph.total(graph.activate(error, "magnitude"), (1, 2, 3), known, weight)
     site.layer.costs = costs
-    graph.emit(Seed(costs, graph.constant(np.full(costs.shape, -site.settings.loss_scale))))
+    graph.emit(Seed(costs, graph.constant(np.full(costs.shape, -site.mode.loss_scale))))
     return x
 
 

@@ -11,7 +11,7 @@ def _compare(site: Site, output: Tensor, rule: str, scale: float) -> None:
     """Gives the flat `output` its delta, and the layer its costs."""
     target = site.graph.feed(output.shape, lambda now: np.asarray(now.truth, np.float32))
     delta, site.layer.costs = Tensor.new(*output.shape), Tensor.new(output.shape[0])
-    site.graph.emit(Loss(output, target, delta, site.layer.costs, rule, scale * site.settings.loss_scale))
+    site.graph.emit(Loss(output, target, delta, site.layer.costs, rule, scale * site.mode.loss_scale))
     site.graph.emit(Seed(output, delta))
 
 

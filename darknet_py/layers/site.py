@@ -59,6 +59,7 @@ class Mode(NamedTuple):
     width: int
     training: bool = False
     rolling_before: int = 0  # earlier layers normalise with their rolling statistics even in training
+    loss_scale: float = 1.0  # of every delta
 
 
 @dataclass

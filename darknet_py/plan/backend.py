@@ -1,6 +1,6 @@
 """What a backend offers: memory, and launches that carry out primitives."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -8,7 +8,9 @@ import cv2
 import numpy as np
 
 from darknet_py.plan.primitives import Primitive
-from darknet_py.plan.tensor import Tensor
+from darknet_py.plan.tensor import Buffer, Tensor
+
+PRECISIONS = ("fp32", "bf16", "fp16")
 
 
 class Launch(NamedTuple):
@@ -30,6 +32,20 @@ class Memory(Protocol):
         """A float32 copy."""
         ...
 
+    def sending(self, start: int, count: int, overlap: bool) -> AbstractContextManager[np.ndarray]:
+        """For words that are written again and again: host memory to fill, whose values they then take.
+
+        It does not wait for the launches so far. With `overlap` the transfer runs beside them, for more memory.
+        """
+        ...
+
+    def receive(self, start: int, count: int) -> Callable[[], np.ndarray]:
+        """Starts to fetch words that are read again and again. The function waits for that, but for no later launch.
+
+        Its array is not a copy: it holds until the words change.
+        """
+        ...
+
     def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[Any]:
         """A buffer through which another thread may change these words, once the launches so far have run.
 
@@ -48,8 +64,16 @@ def copy_into(words: np.ndarray, values: np.ndarray) -> None:
         target[...] = values
 
 
+class Lowering(NamedTuple):
+    """How a backend carries out one plan."""
+
+    launches: Callable[[Primitive], Iterable[Launch]]  # to be called for each primitive in turn
+    halves: Collection[Buffer] = ()  # those that hold 16-bit values, two to a word
+
+
 class Backend(Protocol):
     name: str
+    precision: str  # fp32, or the format of its halves: bf16 or fp16
 
     def allocate(self, words: int) -> Memory: ...
 
@@ -57,7 +81,9 @@ class Backend(Protocol):
         """The most bytes that a network could use."""
         ...
 
-    def lower(self, primitive: Primitive) -> Iterable[Launch]: ...
+    def lowering(self, ops: Sequence[Primitive], kept: Collection[Tensor]) -> Lowering:
+        """Kept tensors stay float32."""
+        ...
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
         """A function that runs the launches in order."""

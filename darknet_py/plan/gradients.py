@@ -162,5 +162,5 @@ _RULES: dict[type, Callable[[Deltas, Any], None]] = {
     p.Contract: _contract,
     p.Dropout: _dropout,
     p.Redirect: _redirect,
-    p.Seed: lambda d, op: d.add(op.x, op.delta),
+    p.Seed: lambda d, op: d.add(op.x, op.delta, scale=op.scale),
 }

@@ -210,11 +210,12 @@ class BytesToFloats(Primitive):
 
 @dataclass
 class Seed(Primitive):
-    """Adds `delta` to x's delta. Like Redirect, it only steers the backward pass and reaches no backend."""
+    """Adds scale * delta to x's delta. Like Redirect, it only steers the backward pass and reaches no backend."""
 
     WRITES = ()
     x: Tensor
     delta: Tensor
+    scale: float = 1.0
 
 
 @dataclass
@@ -260,9 +261,11 @@ class Update(Primitive):
 
     chunks: int32 [count][rule, start of the array, start within it, length].
     repairs: [count][update values zeroed, weights replaced].
+    overflow: [whether to skip the step if `pending` is not finite, 0]. The second becomes 1 if it is skipped.
+    backup: a copy of `pending` as the last step left it, which a skipped one returns to. Both are for fp16 alone.
     """
 
-    WRITES = ("values", "pending", "means", "squares", "averages", "repairs")
+    WRITES = ("values", "pending", "means", "squares", "averages", "repairs", "overflow", "backup")
     values: Tensor
     pending: Tensor
     means: Tensor | None  # Adam's moments
@@ -271,3 +274,5 @@ class Update(Primitive):
     rules: Tensor
     chunks: Tensor
     repairs: Tensor
+    overflow: Tensor | None = None
+    backup: Tensor | None = None

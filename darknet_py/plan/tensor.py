@@ -9,7 +9,10 @@ Shape = tuple[int, ...]
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` 4-byte words. With a `home` they outlive the plan, at `start` in the network's array of that name."""
+    """`size` values, of a 4-byte word each unless a backend holds them in 16 bits.
+
+    With a `home` they outlive the plan, at `start` in the network's array of that name.
+    """
 
     size: int
     home: str = ""

@@ -21,6 +21,7 @@ def train(
     data: FilePath | None = None,
     backup: FilePath | None = None,
     device: str = "auto",
+    precision: str = "fp32",
     overrides: Mapping[str, object] | None = None,
     seed: int | None = None,
     clear: bool = False,
@@ -40,7 +41,7 @@ def train(
     if launched_ranks() > 1:
         raise DarknetError("Each rank would train alone. Under an MPI launcher, use the command `darknet-py train`.")
     faults: list[str] = []
-    engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device), faults)
+    engine = Engine(read_cfg(find_cfg(Path(cfg)), overrides), open_backend(device, precision), faults)
     data, weights, backup = (None if path is None else Path(path) for path in (data, weights, backup))
     job = prepare(engine, data, weights, backup, clear, validate, faults)
     if Run(job, RunOptions(seed, patience=patience)).train(Caller()):

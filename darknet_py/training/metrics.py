@@ -171,7 +171,10 @@ def _candidates_and_costs(network: Network, examples: Examples) -> list[tuple[np
         costs.append(
             float(
                 np.mean(
-                    [head.loss(raw[None], [truth], engine.seen).cost for head, raw in zip(heads, raws, strict=True)]
+                    [
+                        head.loss(raw[None], [truth], engine.seen, np.empty_like(raw[None])).cost
+                        for head, raw in zip(heads, raws, strict=True)
+                    ]
                 )
             )
         )

@@ -17,9 +17,11 @@ from darknet_py.datasets.loader import Loader
 from darknet_py.engine.learner import Learner, StepResult
 from darknet_py.engine.updater import ema_span
 from darknet_py.errors import DarknetError, remark
+from darknet_py.prefetch import OneAhead
 from darknet_py.signals import deferred_signals
 from darknet_py.training.checkpoints import RunState, read_state
 from darknet_py.training.history import History, Record
+from darknet_py.training.hunger import Hunger
 from darknet_py.training.metrics import MapOptions, validate
 from darknet_py.training.preflight import Job
 
@@ -82,6 +84,7 @@ class Run:
         self._first_iteration = self.learner.iteration
         self._out_of_patience = False
         self._figures = dict[str, float]()
+        self._hunger = Hunger()
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
@@ -107,6 +110,7 @@ class Run:
         layout = self.engine.layout
         if any(len(array) != sum(p.tensor.size for p in layout.parameters) for array in state.arrays.values()):
             raise DarknetError(f"{self.job.weights}: its state file is for another network. Pass -clear to ignore it.")
+        self.learner.scale = self.learner.scale.resumed(state.loss_scale)
         for name in self.learner.state.keys() & state.arrays.keys():
             values, at = np.zeros(layout.words, np.float32), 0
             for parameter in layout.parameters:
@@ -115,7 +119,7 @@ class Run:
                 )
                 at += parameter.tensor.size
             if name == "pending":
-                values *= np.float32(self.engine.settings.loss_scale / state.loss_scale * self.job.team.leads)
+                values *= np.float32(self.learner.scale.value / state.loss_scale * self.job.team.leads)
             self.learner.state[name].write(0, values)
         self.learner.adam_steps = state.adam_steps if "means" in state.arrays else 0
         state.arrays = {}
@@ -123,10 +127,10 @@ class Run:
     def train(self, observer: Observer) -> int | None:
         """Runs to max_batches, or until a signal, whose number it returns."""
         job, learner, last = self.job, self.learner, self.engine.settings.schedule.max_batches
-        batches = Loader(self.engine, job.examples["train"], self.state.seed).batches(learner.iteration, learner.places)
+        loader = Loader(self.engine, job.examples["train"], self.state.seed)
         with (
             job.checkpoints if job.team.leads else contextlib.nullcontext(),
-            contextlib.closing(batches),
+            contextlib.closing(OneAhead(loader.batches(learner.iteration, learner.places))) as batches,
             deferred_signals() as signals,
         ):
             history, going = Record(), True
@@ -146,13 +150,13 @@ class Run:
     def _finished(self) -> bool:
         return self._out_of_patience or 0 < self.engine.settings.schedule.max_batches <= self.learner.iteration
 
-    def _iterate(self, batches: Iterator[tuple[np.ndarray, list[Any]]], observer: Observer, history: Record) -> bool:
+    def _iterate(self, batches: OneAhead[tuple[np.ndarray, list[Any]]], observer: Observer, history: Record) -> bool:
         """Returns whether the observer wants more."""
         began, state = time.perf_counter(), self.state
         with self._saving_on_fault(observer):
             batch = next(batches)
         loaded = time.perf_counter()
-        result, n = self.learner.step(*batch), self.learner.iteration
+        result, n = self.learner.step(*batch, batches.peek), self.learner.iteration
         seconds, average = time.perf_counter() - loaded, state.average_loss
         if math.isfinite(result.loss):
             average = state.average_loss = result.loss if average is None else 0.9 * average + 0.1 * result.loss
@@ -163,6 +167,9 @@ class Run:
         history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
         with self._saving_on_fault(observer):
             answer = observer.iteration(progress)
+        self._hunger.note(seconds, loaded - began)
+        if result.skipped:
+            remark(f"Iteration {n} overflowed fp16 and is skipped. The loss scale is now {self.learner.scale.value:g}.")
         if result.healthy:
             self._validate_if_due(observer, history)
             self._save_if_due(observer)
@@ -198,7 +205,7 @@ class Run:
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
         if not (self.job.validates and due):
             return
-        self._sound_values()
+        values = self._sound_values()
         with self._saving_on_fault(observer):
             score, line, self._figures = validate(
                 self.job.network, self.job.examples["valid"], self.options.scoring, self.job.team
@@ -211,7 +218,7 @@ class Run:
         state.stale_validations = 0 if score > best else state.stale_validations + 1
         if score >= best:
             state.best_score = score
-            self._save("best", observer)
+            self._save("best", observer, values)
         if self.options.patience and state.stale_validations >= self.options.patience:
             self._out_of_patience, kept = True, self.job.checkpoints.path("best")
             remark(f"Stopping: {state.stale_validations} validations brought no better score. The best is {kept}.")
@@ -236,15 +243,15 @@ class Run:
             raise self._diverged("its last iterations were non-finite")
         return values
 
-    def _save(self, tag: str | int, observer: Observer) -> None:
+    def _save(self, tag: str | int, observer: Observer, values: np.ndarray | None = None) -> None:
         if not self.job.team.leads:
             return
         engine = self.engine
         learner = self.learner
         checkpoints = self.job.checkpoints
-        values = self._sound_values()
+        values = self._sound_values() if values is None else values
         self.state.iteration, self.state.adam_steps = learner.iteration, learner.adam_steps
-        self.state.loss_scale, arrays = engine.settings.loss_scale, {}
+        self.state.loss_scale, arrays = learner.scale.value, {}
         for name, memory in learner.state.items():
             held = memory.read(0, engine.layout.words)
             arrays[name] = np.concatenate(

@@ -1,6 +1,6 @@
 """The CPU backend: which kernels carry out which primitive."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from types import ModuleType
@@ -24,7 +24,7 @@ from darknet_py.backends.cpu import (
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
-from darknet_py.plan.backend import Launch, copy_into
+from darknet_py.plan.backend import Launch, Lowering, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.tensor import Tensor
 
@@ -39,6 +39,12 @@ class HostMemory:
 
     def read(self, start: int, count: int) -> np.ndarray:
         return self._floats[start : start + count].copy()
+
+    def sending(self, start: int, count: int, overlap: bool) -> AbstractContextManager[np.ndarray]:
+        return nullcontext(self._floats[start : start + count])
+
+    def receive(self, start: int, count: int) -> Callable[[], np.ndarray]:
+        return lambda: self._floats[start : start + count]
 
     def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[np.ndarray]:
         return nullcontext(self._floats[start : start + count])
@@ -78,8 +84,15 @@ _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
 }
 
 
+def _lower(primitive: p.Primitive) -> Iterator[Launch]:
+    convolves = isinstance(primitive, p.Convolve | p.ConvolveBackwardData | p.ConvolveBackwardWeights)
+    for op in with_wide_groups(primitive) if convolves else [primitive]:  # type: ignore[arg-type]
+        fixed = all(tensor.buffer.fixed for tensor in op.outputs())
+        yield from (launch._replace(once=launch.once or fixed) for launch in _LOWERINGS[type(op)](op))
+
+
 class CpuBackend:
-    name = "cpu"
+    name, precision = "cpu", "fp32"
 
     def allocate(self, words: int) -> HostMemory:
         return HostMemory(words)
@@ -90,11 +103,8 @@ class CpuBackend:
             return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
         return total
 
-    def lower(self, primitive: p.Primitive) -> Iterable[Launch]:
-        convolves = isinstance(primitive, p.Convolve | p.ConvolveBackwardData | p.ConvolveBackwardWeights)
-        for op in with_wide_groups(primitive) if convolves else [primitive]:  # type: ignore[arg-type]
-            fixed = all(tensor.buffer.fixed for tensor in op.outputs())
-            yield from (launch._replace(once=launch.once or fixed) for launch in _LOWERINGS[type(op)](op))
+    def lowering(self, ops: Sequence[p.Primitive], kept: Collection[Tensor]) -> Lowering:
+        return Lowering(_lower)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
         return Program([launch.call for launch in launches], address_of)

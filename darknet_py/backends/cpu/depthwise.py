@@ -12,6 +12,7 @@ from darknet_py.backends.cpu.epilogue import Output, apply_function, output_of
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
 from darknet_py.formulas.maths import where
 from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, no_floats, outlined, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
@@ -43,13 +44,14 @@ class Runs(NamedTuple):
     taps_x: int
     rows: int
     pixels: int  # of output, in a row
-    count: int
+    number: int  # of runs in a row
     length: int
 
 
-def _runs_at(g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, flat: bool) -> Runs:
-    """Those from output pixel (i, j). The zeros follow the table."""
+def _runs_at(g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, end: int, flat: bool) -> Runs:
+    """Those from output pixel (i, j), up to column `end` at most. The zeros follow the table."""
     left, first_tap, taps_x, pixels = alike_pixels(g, j)
+    pixels = min(pixels, end - j)
     flat, column = flat and g.stride_x * g.in_pitch == g.groups, g.taps_y * table_pitch(g)
     return Runs(
         x + image * g.in_height * g.in_width * g.in_pitch, table + g.taps_x * column, i * g.stride_y + g.origin_y,
@@ -87,12 +89,14 @@ class Depthwise(NamedTuple):
     tap_strides: tuple[int, int]
     out: Output
     rows: int  # in a task: a multiple of ROWS
+    columns: int
 
 
 @Kernel
 def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
     g, out, taps, pitch = a.g, a.out, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
-    image, share = divmod(task, ceil_div(g.out_height, a.rows))
+    rest, part = divmod(task, ceil_div(g.out_width, a.columns))
+    image, share = divmod(rest, ceil_div(g.out_height, a.rows))
     scale, shift, weights = scratch, scratch + pitch, scratch + 2 * pitch
     repeat(scale, out.scale, g.groups, g.groups + LANES, 1.0)
     repeat(shift, out.shift, g.groups, g.groups + LANES, 0.0)
@@ -103,14 +107,14 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
             store(weights + (tap * pitch + c), load(weights + (tap * pitch + c)) * load(scale + c))
     spill_clear(weights + taps * pitch, zeros_size(g))
     for i in range(share * a.rows, min(g.out_height, (share + 1) * a.rows), ROWS):
-        j = 0
-        while j < g.out_width:
-            runs = _runs_at(g, a.x, weights, image, i, j, out.pixel == g.groups)
+        j, end = part * a.columns, min(g.out_width, (part + 1) * a.columns)
+        while j < end:
+            runs = _runs_at(g, a.x, weights, image, i, j, end, out.pixel == g.groups)
             at = image * out.image + i * out.row + j * out.pixel
             _convolve_runs(g, runs, out, shift, at)
             if out.slope < 0:
                 for row in range(runs.rows):
-                    apply_function(out, at + row * out.row, runs.length, runs.count, out.pixel)
+                    apply_function(out, at + row * out.row, runs.length, runs.number, out.pixel)
             j += runs.pixels
 
 
@@ -119,12 +123,14 @@ def _convolve_runs(g: Geometry, runs: Runs, out: Output, shift: Floats, start: i
     _unrolled(_sum_taps, g, runs, (out, shift, start))
 
 
-def _sum_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, out: Output, shift: Floats, start: int) -> None:
+def _sum_taps(
+    g: Geometry, runs: Runs, height: int, stride: int, step: int, out: Output, shift: Floats, start: int
+) -> None:
     """Writes from out.y[start], with the function and the addend if that is a rectifier."""
     pitch, sums = table_pitch(g), local_vectors()
     slope, addend = splat(out.slope if out.slope >= 0 else 1.0), out.addend if out.slope >= 0 else no_floats()
     last_plain = runs.length - LANES if runs.rows == ROWS and not addend else -1
-    for index in range(runs.count):
+    for index in range(runs.number):
         channel = 0
         for at in range(0, runs.length, LANES):
             for i in range(ROWS):
@@ -156,11 +162,13 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     g, strides = problem.geometry, problem.weights.strides
     bands = ceil_div(g.out_height, ROWS)
     rows = ROWS * min(task_size(g.images * bands, 10), bands)
+    shares = g.images * ceil_div(g.out_height, rows)
+    columns = ceil_div(g.out_width, max(1, thread_count() // shares))  # with too few rows, threads share those
     arguments = Depthwise(
-        g, Floats(problem.x), Floats(problem.weights), (strides[0], strides[1]), output_of(problem), rows
+        g, Floats(problem.x), Floats(problem.weights), (strides[0], strides[1]), output_of(problem), rows, columns
     )
     scratch = (g.taps_y * g.taps_x + 2) * table_pitch(g) + zeros_size(g) + LANES
-    yield launch(conv_depthwise.over(g.images * ceil_div(g.out_height, rows), arguments, scratch))
+    yield launch(conv_depthwise.over(shares * ceil_div(g.out_width, columns), arguments, scratch))
 
 
 @TrainingKernel
@@ -171,7 +179,7 @@ def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Float
     for band in range(task * a.share, min((task + 1) * a.share, g.images * bands)):
         image, i, j = band // bands, band % bands * ROWS, 0
         while j < g.out_width:
-            runs = _runs_at(g, a.x, scratch, image, i, j, True)
+            runs = _runs_at(g, a.x, scratch, image, i, j, g.out_width, True)
             _correlate_runs(g, runs, a.dy + ((image * g.out_height + i) * g.out_width + j) * g.groups)
             j += runs.pixels
     for tap in range(taps):
@@ -190,7 +198,7 @@ def _correlate_runs(g: Geometry, runs: Runs, dy: Floats) -> None:
 
 def _add_to_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, dy: Floats) -> None:
     pitch, deltas = table_pitch(g), local_vectors()
-    for index in range(runs.count):
+    for index in range(runs.number):
         channel = 0
         for at in range(0, runs.length, LANES):
             for i in range(ROWS):

@@ -166,9 +166,9 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     pixels = task_size(total, block * max(1, min(8, total // (block * 16 * threads))))
     filters = round_up(g.filters, width)
     if total < 4 * threads * PIXELS and g.filters >= max(total, 2 * width):
-        pixels = even_share(total, 2 * PIXELS)
         filters = ceil_div(ceil_div(g.filters, width), 2 * threads) * width
-        block = pixels
+        shares = ceil_div(threads, g.groups * ceil_div(g.filters, filters))
+        pixels = block = even_share(total, min(2 * PIXELS, ceil_div(total, shares)))
     if _runs_lie_in_place(g):
         pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
         block = 0
@@ -198,7 +198,10 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
             for column in range(0, filters, a.width):
                 _add_row(a, line, first_filter + column, min(a.width, filters - column), sums + column * rows)
     else:
-        x, end = a.x + (group * g.channels + strip * a.channels), min(start + a.share, g.images * g.out_height * g.out_width)
+        x, end = (
+            a.x + (group * g.channels + strip * a.channels),
+            min(start + a.share, g.images * g.out_height * g.out_width),
+        )
         for first in range(start, end, a.block):
             _add_block(a, x, first, min(a.block, end - first), channels, first_filter, filters, sums, first > start)
     result = a.result + (share * taps * g.channels * all_filters + first_filter)

@@ -3,10 +3,22 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import multiply_from
-from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.backends.cpu.functions import LEAKY, LINEAR, value_of
+from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
-from darknet_py.jit.simd import LANES, Factors, Floats, Sink, load, load_part, no_floats, outlined, splat, store, store_part
+from darknet_py.jit.simd import (
+    LANES,
+    Factors,
+    Floats,
+    Sink,
+    load,
+    load_part,
+    no_floats,
+    outlined,
+    splat,
+    store,
+    store_part,
+)
 from darknet_py.plan.correlation import Correlation
 
 RECTIFIERS = ("linear", "leaky", "revleaky", "relie")  # x above 0, and a multiple of x below

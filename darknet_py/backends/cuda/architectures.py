@@ -44,7 +44,7 @@ def usable_targets(targets: list[Target], supported: Collection[int]) -> list[Ta
     usable, dropped = [], []
     for target in targets:
         names = (f"compute_{target.virtual}", *target.codes)
-        missing = [name for name in names if int(re.sub(r"\D", "", name)) not in supported]
+        missing = [name for name in names if _number(name) not in supported]
         dropped += missing
         if names[0] not in missing and (codes := tuple(code for code in target.codes if code not in missing)):
             usable.append(target._replace(codes=codes))
@@ -65,3 +65,18 @@ def native_targets(capability: int, supported: Collection[int]) -> list[Target]:
         return [Target(str(capability), (f"sm_{capability}", f"compute_{capability}"))]
     older = [number for number in supported if number < capability]
     return [Target(str(max(older)), (f"compute_{max(older)}",))] if older else []
+
+
+def has_tensor_cores(targets: list[Target], capability: int) -> bool:
+    """Whether the code that this GPU will pick has the kernels for them: machine code if any fits, else PTX."""
+    fitting = [
+        (code.startswith("sm_"), _number(code), _number(target.virtual))
+        for target in targets
+        for code in target.codes
+        if _number(code) <= capability and (code.startswith("compute_") or _number(code) // 10 == capability // 10)
+    ]
+    return bool(fitting) and max(fitting)[2] >= 80
+
+
+def _number(name: str) -> int:
+    return int(re.sub(r"\D", "", name))

@@ -1,17 +1,21 @@
 """The CUDA backend. It works through a Device: a GPU, or in the tests the same kernels on the CPU."""
 
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from darknet_py.backends.cuda.launches import Call, calls_for
-from darknet_py.plan.backend import Launch, Memory
-from darknet_py.plan.primitives import Primitive
-from darknet_py.plan.tensor import Tensor
+from darknet_py.backends.cuda.calls import GRAPH_REPLAY, Argument, Call, Context, Grid
+from darknet_py.backends.cuda.halves import half_buffers
+from darknet_py.backends.cuda.launches import calls_for
+from darknet_py.plan.backend import Launch, Lowering, Memory
+from darknet_py.plan.primitives import Convolve, NormCoefficients, Primitive
+from darknet_py.plan.tensor import Buffer, Tensor
 
 
 class BoundCall(NamedTuple):
     kernel: str
-    grid: tuple[int, ...]
+    grid: Grid
     layout: str  # of the values, in the letters of the struct module
     values: list[int | float]
 
@@ -19,15 +23,23 @@ class BoundCall(NamedTuple):
 class Device(Protocol):
     name: str
     capacity: int  # bytes
+    processors: int
+    precision: str  # that its kernels are compiled for
+    fast_paths: frozenset[str]  # that it offers
 
     def allocate(self, words: int) -> Memory: ...
 
-    def bind(self, calls: Sequence[BoundCall]) -> Callable[[], None]: ...
+    def bind(self, calls: Sequence[BoundCall], replay: bool) -> Callable[[], None]: ...
 
 
+@dataclass(eq=False)
 class CudaBackend:
-    def __init__(self, device: Device) -> None:
-        self.device, self.name = device, device.name
+    device: Device
+    fast_paths: frozenset[str]  # in use
+
+    def __post_init__(self) -> None:
+        self.name, self.precision = self.device.name, self.device.precision
+        self.processors = self.device.processors
 
     def allocate(self, words: int) -> Memory:
         return self.device.allocate(words)
@@ -35,16 +47,33 @@ class CudaBackend:
     def capacity(self) -> int:
         return self.device.capacity
 
-    def lower(self, primitive: Primitive) -> Iterator[Launch]:
-        for call in calls_for(primitive):
-            yield Launch(call, [argument for argument in call.arguments if isinstance(argument, Tensor)])
+    def lowering(self, ops: Sequence[Primitive], kept: Collection[Tensor]) -> Lowering:
+        halves = set[Buffer]() if self.precision == "fp32" else half_buffers(ops, kept)
+        # An epilogue has no pivot to measure its sums from. That loses less than rounding to 16 bits has already.
+        normalized = {
+            first.y
+            for first, second in itertools.pairwise(ops)
+            if isinstance(first, Convolve) and isinstance(second, NormCoefficients) and second.x == first.y
+            if first.y.buffer in halves
+        }
+        context = Context(self.precision, self.processors, self.fast_paths, halves, normalized)
+
+        def launches(op: Primitive) -> Iterator[Launch]:
+            for call in calls_for(context, op):
+                tensors = [argument for argument in call.arguments if isinstance(argument, Tensor)]
+                yield Launch((call, halves), tensors, once=all(tensor.buffer.fixed for tensor in tensors))
+
+        return Lowering(launches, halves)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
-        def bound(call: Call) -> BoundCall:
+        def bound(call: Call, halves: Collection[Buffer]) -> BoundCall:
+            def value(a: Argument) -> int | float:
+                """As Values in kernels/values.cuh, an address says what it holds."""
+                return address_of(a) + (a.buffer in halves) if isinstance(a, Tensor) else 0 if a is None else a
+
             layout = "".join(
                 "f" if isinstance(a, float) else "i" if isinstance(a, int) else "P" for a in call.arguments
             )
-            values = [address_of(a) if isinstance(a, Tensor) else 0 if a is None else a for a in call.arguments]
-            return BoundCall(call.kernel, call.grid, layout, values)
+            return BoundCall(call.kernel, call.grid, layout, list(map(value, call.arguments)))
 
-        return self.device.bind([bound(launch.call) for launch in launches])
+        return self.device.bind([bound(*launch.call) for launch in launches], GRAPH_REPLAY in self.fast_paths)

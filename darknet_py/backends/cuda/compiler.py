@@ -11,6 +11,7 @@ from darknet_py import storage
 from darknet_py.backends.cuda.architectures import Target
 from darknet_py.backends.cuda.translator import formulas_header
 from darknet_py.errors import DarknetError, NoGpuError, remark
+from darknet_py.plan.backend import PRECISIONS
 from darknet_py.resources import shipped
 
 
@@ -24,6 +25,10 @@ def kernel_sources() -> dict[str, str]:
 def write_sources(folder: Path) -> None:
     for name, text in kernel_sources().items():
         (folder / name).write_text(text, "utf-8")
+
+
+def language_options(precision: str) -> list[str]:
+    return ["-std=c++17", f"-DPRECISION={PRECISIONS.index(precision)}"]  # see kernels/hardware.cuh
 
 
 class Nvcc:
@@ -44,18 +49,17 @@ class Nvcc:
             raise NoGpuError(f"`nvcc {option}` failed; CUDA 11.1 or later is needed")
         return answer.stdout
 
-    def fatbin(self, targets: list[Target]) -> bytes:
+    def fatbin(self, targets: list[Target], precision: str) -> bytes:
         """PyCUDA's own cache is off: it misses some header edits, and its writes are not atomic."""
         sources = kernel_sources()
-        options = ["-std=c++17", *(target.option for target in targets)]
+        options = [*language_options(precision), *(target.option for target in targets)]
         key = "cuda_" + storage.digest(sources, options, self.version)
         if image := storage.recall(key):
             return image
         from pycuda import compiler, driver
 
-        remark(
-            f"Compiling the CUDA kernels for {', '.join(code for target in targets for code in target.codes)}, once."
-        )
+        codes = ", ".join(code for target in targets for code in target.codes)
+        remark(f"Compiling the CUDA kernels in {precision} for {codes}, once.")
         with tempfile.TemporaryDirectory() as folder:
             write_sources(Path(folder))
             try:

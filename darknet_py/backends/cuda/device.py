@@ -1,25 +1,25 @@
-"""One GPU through PyCUDA: its memory, and launches of the compiled kernels on the default stream."""
+"""One GPU through PyCUDA: its kernels, and the stream on which they are launched in order."""
 
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from darknet_py import storage
-from darknet_py.backends.cuda.architectures import native_targets, parse_targets, usable_targets
+from darknet_py.backends.cuda import graphs
+from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
 from darknet_py.backends.cuda.backend import BoundCall
+from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WIDE_ACCESSES, Grid
 from darknet_py.backends.cuda.compiler import Nvcc
-from darknet_py.backends.cuda.launches import THREADS
+from darknet_py.backends.cuda.memory import GpuMemory
 from darknet_py.errors import DarknetError, NoGpuError
 
 NON_BLOCKING = 1  # a stream that does not wait for the default one
+FEWEST_REPLAYED = 4  # launches
 
 
 class Gpu:
-    def __init__(self, index: int | None, architectures: str, local_rank: int = 0) -> None:
+    def __init__(self, index: int | None, architectures: str, precision: str, local_rank: int = 0) -> None:
         """Without an index, the ranks of a host take its GPUs in turn."""
         asked = parse_targets(architectures)
         try:
@@ -44,13 +44,19 @@ class Gpu:
         targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
         if not targets:
             raise NoGpuError(f"this nvcc no longer supports sm_{major}{minor}; an older CUDA toolkit may")
-        self.driver = driver
+        self.driver, self.precision = driver, precision
         self.name = f"cuda:{index} ({device.name()})"
-        image = nvcc.fatbin(targets)
+        image = nvcc.fatbin(targets, precision)
         self.capacity: int = device.total_memory()
+        self.processors: int = device.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT)
+        tensor_cores = precision != "fp32" and has_tensor_cores(targets, 10 * major + minor)
+        self.fast_paths = frozenset(
+            [WIDE_ACCESSES, *[TENSOR_CORES] * tensor_cores, *[GRAPH_REPLAY] * graphs.available()]
+        )
         self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image)
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):
             self._module = driver.module_from_buffer(image)
+            self.stream = self.new_stream()
 
     @contextlib.contextmanager
     def current(self, hint: str = "") -> Iterator[None]:
@@ -65,66 +71,45 @@ class Gpu:
         finally:
             self._context.pop()
 
-    def allocate(self, words: int) -> "GpuMemory":
+    def new_stream(self) -> Any:
+        return self.driver.Stream(NON_BLOCKING)
+
+    def allocate(self, words: int) -> GpuMemory:
         return GpuMemory(self, words)
 
-    def bind(self, calls: Sequence[BoundCall]) -> Callable[[], None]:
+    def bind(self, calls: Sequence[BoundCall], replay: bool) -> Callable[[], None]:
         with self.current():
             launches = [(self._module.get_function(c.kernel).prepare(c.layout), c.grid, c.values) for c in calls]
-
-        def run() -> None:
-            with self.current():
-                for function, grid, values in launches:
-                    function.prepared_call(grid, (THREADS, 1, 1), *values)
-
-        return run
+        return _Sequence(self, launches, replay and len(launches) >= FEWEST_REPLAYED)
 
 
-class GpuMemory:
-    def __init__(self, gpu: Gpu, words: int) -> None:
-        with gpu.current():
-            allocation = gpu.driver.mem_alloc(4 * max(words, 1))
-            gpu.driver.memset_d32(allocation, 0, words)
-        self._gpu, self.address = gpu, int(allocation)
-        self._loans: dict[tuple[int, int], tuple[Any, Any, np.ndarray | None]] = {}
-        weakref.finalize(self, _free, gpu, allocation, self._loans)
+class _Sequence:
+    """Launches in order. With `replay`, they become a graph when they prove to be wanted a second time."""
 
-    def write(self, start: int, values: np.ndarray) -> None:
+    def __init__(self, gpu: Gpu, launches: list[tuple[Any, Grid, list[int | float]]], replay: bool) -> None:
+        self._gpu, self._launches, self._replay = gpu, launches, replay
+        self._has_run, self._graph = False, 0
+
+    def _launch(self, stream: Any) -> None:
+        for function, grid, values in self._launches:
+            function.prepared_async_call(grid, (THREADS, 1, 1), stream, *values)
+
+    def _capture(self) -> None:
+        recorder = self._gpu.new_stream()  # not the GPU's own, on which other threads may be launching
+        self._graph = graphs.capture(recorder.handle, lambda: self._launch(recorder))
+        weakref.finalize(self, _destroy, self._gpu, self._graph)
+
+    def __call__(self) -> None:
         with self._gpu.current():
-            self._gpu.driver.memcpy_htod(self.address + 4 * start, np.ascontiguousarray(values))
-
-    def read(self, start: int, count: int) -> np.ndarray:
-        values = np.empty(count, np.float32)
-        with self._gpu.current():
-            self._gpu.driver.memcpy_dtoh(values, self.address + 4 * start)
-        return values
-
-    def lend(self, start: int, count: int, on_device: bool) -> contextlib.AbstractContextManager[Any]:
-        """What the loan needs is made once, on this thread, since PyCUDA cannot free it from another."""
-        driver = self._gpu.driver
-        with self._gpu.current():
-            if (start, count) not in self._loans:
-                pinned = None if on_device else driver.pagelocked_empty(count, np.float32)
-                self._loans[start, count] = driver.Event(), driver.Stream(NON_BLOCKING), pinned
-            self._loans[start, count][0].record()
-        return self._lent(self.address + 4 * start, count, *self._loans[start, count])
-
-    @contextlib.contextmanager
-    def _lent(self, address: int, count: int, written: Any, stream: Any, pinned: np.ndarray | None) -> Iterator[Any]:
-        with self._gpu.current():
-            written.synchronize()
-            if pinned is None:
-                interface = {"data": (address, False), "shape": (count,), "typestr": "<f4", "version": 2}
-                yield SimpleNamespace(__cuda_array_interface__=interface)
-                return
-            self._gpu.driver.memcpy_dtoh_async(pinned, address, stream)
-            stream.synchronize()
-            yield pinned
-            self._gpu.driver.memcpy_htod_async(address, pinned, stream)
-            stream.synchronize()
+            if self._replay and self._has_run and not self._graph:
+                self._capture()
+            if self._graph:
+                graphs.replay(self._graph, self._gpu.stream.handle)
+            else:
+                self._launch(self._gpu.stream)
+        self._has_run = True
 
 
-def _free(gpu: Gpu, allocation: Any, loans: dict[Any, Any]) -> None:
+def _destroy(gpu: Gpu, graph: int) -> None:
     with gpu.current():
-        loans.clear()
-        allocation.free()
+        graphs.destroy(graph)

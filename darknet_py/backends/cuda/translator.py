@@ -69,18 +69,27 @@ def _function(node: ast.FunctionDef) -> Iterator[str]:
 
 
 def _dispatcher(name: str, formulas: Sequence[Callable[..., Any]], *arguments: str) -> Iterator[str]:
-    """Picks a formula by its code. The first two, which are the commonest, are inlined."""
-    head = ", ".join(["int code", *(f"float {argument}" for argument in arguments)])
-    names = ", ".join(arguments)
-    first, second, *others = (f"formula::{formula.__name__}({names})" for formula in formulas)
-    yield f"static __device__ __noinline__ float rare_{name}({head}) {{\n    switch (code) {{"
-    yield from (f"    case {code}: return {call};" for code, call in enumerate(others, 2))
-    yield f"    }}\n    return 0.0f;\n}}\n__device__ inline float {name}({head}) {{"
-    yield f"    return code == 0 ? {first} : code == 1 ? {second} : rare_{name}(code, {names});\n}}"
+    """Applies the formula that a code picks to Packs. The first two, which are the commonest, are inlined."""
+    scalars, packs = (", ".join(f"{kind} {argument}" for argument in arguments) for kind in ("float", "const Pack<V>&"))
+    names, items = ", ".join(arguments), ", ".join(f"{argument}[i]" for argument in arguments)
+    yield f"static __device__ __noinline__ float rare_{name}(int code, {scalars}) {{\n    switch (code) {{"
+    yield from (f"    case {code}: return formula::{f.__name__}({names});" for code, f in enumerate(formulas[2:], 2))
+    yield "    }\n    return 0.0f;\n}"
+    first, second = (f"formula::{formula.__name__}({items})" for formula in formulas[:2])
+    each = "UNROLLED for (int i = 0; i < V; i++) y[i] ="
+    yield f"template <int V>\n__device__ inline Pack<V> {name}(int code, {packs}) {{\n    Pack<V> y;"
+    yield f"    if (code == 0) {each} {first};\n    else if (code == 1) {each} {second};"
+    yield f"    else {each} rare_{name}(code, {items});\n    return y;\n}}"
 
 
 def formulas_header() -> str:
-    lines = ["// Rendered from darknet_py/formulas.", "#pragma once", "namespace formula {", _MATHS]
+    lines = [
+        "// Rendered from darknet_py/formulas.",
+        "#pragma once",
+        '#include "values.cuh"',
+        "namespace formula {",
+        _MATHS,
+    ]
     for module in (activations, losses, randomness, updates):
         for node in ast.parse(inspect.getsource(module)).body:
             if isinstance(node, ast.FunctionDef):

@@ -1,5 +1,5 @@
 // Runs unmodified CUDA kernels on one CPU thread: a fiber for each CUDA thread, one block at a time.
-// Each fiber runs until it ends or meets a barrier, so a missing barrier gives a wrong result.
+// Each warp runs until it ends or meets a barrier, so a missing barrier gives a wrong result.
 // Compile with -U_FORTIFY_SOURCE, which would refuse jumps between stacks.
 #pragma once
 
@@ -12,11 +12,11 @@
 #include <functional>
 #include <tuple>
 
-#define __global__
+#define __global__ __attribute__((used))
 #define __device__
 #define __noinline__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 using std::max;
 using std::min;
@@ -28,20 +28,24 @@ static Index threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 
-enum Status { OK, BAD_ARGUMENTS, BAD_GRID, DIVERGENT_BARRIER };
+enum Status { OK, BAD_ARGUMENTS, BAD_GRID, DIVERGENT_BARRIER, DIVERGENT_WARP, MISALIGNED, BANK_CONFLICT };
+using WarpWork = void (*)();
 constexpr unsigned MOST_THREADS = 256, STACK_BYTES = (32 << 10) + 64;
 
 struct Fiber {
     jmp_buf place;
     bool finished;
+    WarpWork work;  // that it waits for; null at a barrier
     alignas(64) char stack[STACK_BYTES];
 };
 
 static Fiber fibers[MOST_THREADS];
+static Status fault;
 static jmp_buf scheduler;
 static std::function<void()> body;
 
-__attribute__((noinline)) static void pause_fiber() {
+__attribute__((noinline)) static void pause_fiber(WarpWork work = nullptr) {
+    fibers[threadIdx.x].work = work;
     if (!_setjmp(fibers[threadIdx.x].place)) _longjmp(scheduler, 1);
 }
 
@@ -71,18 +75,31 @@ static bool start_fibers() {
 }
 [[maybe_unused]] static const bool started = start_fibers();
 
+static void run_warp(unsigned first, bool backwards) {
+    for (;;) {
+        for (unsigned lane = 0; lane < 32; lane++) {
+            threadIdx.x = first + (backwards ? 31 - lane : lane);
+            resume_fiber();
+        }
+        const WarpWork work = fibers[first].work;
+        for (unsigned lane = 0; lane < 32; lane++)
+            if (fibers[first + lane].work != work) return void(fault = DIVERGENT_WARP);
+        if (!work) return;
+        work();
+    }
+}
+
 static Status run_block(unsigned threads) {
     static bool backwards;  // the order changes from block to block, to expose races in either direction
     backwards = !backwards;
+    fault = OK;
     for (unsigned t = 0; t < threads; t++) fibers[t].finished = false;
     for (;;) {
         unsigned finished = 0;
-        for (unsigned t = 0; t < threads; t++) {
-            threadIdx.x = backwards ? threads - 1 - t : t;
-            resume_fiber();
-            finished += fibers[threadIdx.x].finished;
-        }
-        if (finished) return finished == threads ? OK : DIVERGENT_BARRIER;
+        for (unsigned t = 0; t < threads; t += 32) run_warp(backwards ? threads - 32 - t : t, backwards);
+        for (unsigned t = 0; t < threads; t++) finished += fibers[t].finished;
+        if (fault == DIVERGENT_WARP) return fault;
+        if (finished) return finished == threads ? fault : DIVERGENT_BARRIER;
     }
 }
 

@@ -1,0 +1,84 @@
+"""Kernel calls, their grids, and what the lowering of one plan needs to know.
+
+Arguments are listed in the kernel's order, with structs spelled out. A Tensor or None is a pointer, an int an int
+and a float a float.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from darknet_py.plan.tensor import Buffer, Tensor
+
+THREADS = 256  # as in kernels/common.cuh
+WIDE_ACCESSES, TENSOR_CORES, GRAPH_REPLAY = "wide accesses", "tensor cores", "graph replay"  # the fast paths
+
+Argument = Tensor | int | float | None
+Grid = tuple[int, int, int]
+
+
+class Call(NamedTuple):
+    kernel: str
+    grid: Grid
+    arguments: tuple[Argument, ...]
+
+
+def blocks(count: int, size: int = THREADS) -> int:
+    return -(-count // size)
+
+
+def each(count: int) -> Grid:
+    """With a thread for each of `count` things."""
+    return blocks(count), 1, 1
+
+
+def struct_call(kernel: str, grid: Grid, *fields: Argument, width: int = 1) -> Call:
+    """For a kernel that takes one struct, which C++ pads to a multiple of 8 bytes. `width` picks from EACH_WIDTH."""
+    padding = (0,) * (sum(isinstance(value, int | float) for value in fields) % 2)
+    return Call(kernel + "_wide" * (width > 1), grid, (*fields, *padding))
+
+
+@dataclass
+class Context:
+    precision: str
+    processors: int  # the GPU's multiprocessors
+    fast_paths: frozenset[str]
+    halves: set[Buffer]
+    normalized: set[Tensor]  # halves whose statistics are wanted just as a convolution writes them
+    partials: dict[Tensor, Tensor] = field(default_factory=dict)  # the sums that it has gathered for those
+
+    @property
+    def busy_blocks(self) -> int:
+        """Enough small blocks to fill the GPU."""
+        return 8 * self.processors
+
+    def new_halves(self, *shape: int, fixed: bool = False) -> Tensor:
+        tensor = Tensor.new(*shape, fixed=fixed)
+        self.halves.add(tensor.buffer)
+        return tensor
+
+    def partials_for(self, y: Tensor, shares: int) -> Tensor | None:
+        """Where a convolution's epilogue should leave the batch-norm sums of y, if anywhere."""
+        if y in self.normalized:
+            self.partials[y] = Tensor.new(shares, 2, y.channels)
+        return self.partials.get(y)
+
+    @property
+    def wide(self) -> int:
+        """The values in a wide access, as in kernels/values.cuh; 1 if they are not to be used."""
+        return 1 if WIDE_ACCESSES not in self.fast_paths else 4 if self.precision == "fp32" else 8
+
+    def width(self, *tensors: Tensor | None) -> int:
+        """How many channels of all these tensors a thread can take at a time."""
+        return self.wide if all(is_aligned(tensor, self.wide) for tensor in tensors if tensor) else 1
+
+    def shares(self, pixels: int, channels: int, width: int, depth: int = 1) -> Grid:
+        """For a kernel whose blocks are Shares. Each thread gets four pixels or more."""
+        across = blocks(channels // width, 32)
+        lanes = THREADS // blocks(channels // width, across)
+        return min(blocks(self.busy_blocks, across * depth), blocks(pixels, 4 * lanes)), across, depth
+
+
+def is_aligned(tensor: Tensor, width: int) -> bool:
+    """Whether its channels are whole runs of `width` values, each at a multiple of that."""
+    strides = (stride for length, stride in zip(tensor.shape[:-1], tensor.strides, strict=False) if length > 1)
+    return tensor.strides[-1] == 1 and not any(n % width for n in (tensor.offset, tensor.channels, *strides))

@@ -1,0 +1,65 @@
+"""Which kernels carry out a convolution and its gradients: direct ones, the tensor cores, or the plain product."""
+
+import math
+from collections.abc import Iterator
+
+from darknet_py.backends.cuda import tensor_cores
+from darknet_py.backends.cuda.calls import Call, Context, blocks, struct_call
+from darknet_py.backends.cuda.contraction import contract
+from darknet_py.plan import primitives as p
+from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
+from darknet_py.plan.tensor import Tensor
+
+TILE_M, TILE_N, TILE_K = 128, 64, 16  # as in kernels/conv.cu
+THIN_TERMS = 9  # as in kernels/conv_thin.cu
+IMAGE_CHANNELS = 4
+
+
+def _thin_kind(g: Geometry) -> str:
+    """Its kernels in conv_thin.cu, if any."""
+    if g.channels == g.filters == 1:
+        return "depthwise"
+    return "image" if g.groups == 1 and g.channels <= IMAGE_CHANNELS else ""
+
+
+def correlate(context: Context, op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Call]:
+    problems = list(correlations(op))
+    kind = _thin_kind(problems[0].geometry)
+    if not kind and all(tensor_cores.suits(context, problem.geometry) for problem in problems):
+        yield from tensor_cores.correlate(context, problems)
+        return
+    for problem in problems:
+        g, y, weights = problem.geometry, problem.y, problem.weights.transpose(0, 1, 3, 2, 4)
+        if weights.size and not weights.dense:
+            source, weights = weights, Tensor.new(*weights.shape, fixed=weights.buffer.fixed)
+            yield from contract(context, p.Contract(weights, source))
+        pixels = y.size // y.channels
+        if kind:
+            width = context.width(y, problem.addend, problem.scale, problem.shift, problem.x if g.groups > 1 else None)
+            grid = context.shares(pixels, y.channels, width)
+            output = tensor_cores.output_fields(problem, context.partials_for(y, grid[0]))
+            yield struct_call(f"conv_{kind}", grid, *output, problem.x, weights, *g, width=width)
+        else:
+            grid = blocks(pixels, TILE_M), blocks(g.filters, TILE_N), g.groups
+            yield Call("conv_direct", grid, (*tensor_cores.output_fields(problem), problem.x, weights, *g))
+
+
+def weight_gradient(context: Context, op: p.ConvolveBackwardWeights) -> Iterator[Call]:
+    g, dweights = weight_gradient_geometry(op), op.dweights.reshape(1, -1)
+    pixels, depth = op.dy.size // op.dy.channels, op.window.taps * g.channels
+    if kind := _thin_kind(g):
+        width = context.width(op.dy, op.x if g.groups > 1 else None)
+        grid = context.shares(pixels, op.dy.channels, width, blocks(depth, THIN_TERMS))
+        partials = Tensor.new(grid[0], dweights.size)
+        yield struct_call(f"conv_backward_weights_{kind}", grid, op.x, op.dy, partials, *g, width=width)
+    elif tensor_cores.suits(context, g):
+        yield from tensor_cores.weight_gradient(context, op, g)
+        return
+    else:
+        tiles = blocks(depth, TILE_M), blocks(g.filters, TILE_N)
+        shares = min(blocks(context.busy_blocks, math.prod(tiles) * g.groups), blocks(pixels, 8 * TILE_K))
+        share = blocks(pixels, shares * TILE_K) * TILE_K
+        partials = Tensor.new(blocks(pixels, share), dweights.size)
+        grid = (*tiles, partials.shape[0] * g.groups)
+        yield Call("conv_backward_weights_direct", grid, (op.x, op.dy, partials, *g, share))
+    yield from contract(context, p.Contract(dweights, partials, addend=dweights))
