@@ -10,7 +10,7 @@ from darknet_py.backends.cuda import trials
 from darknet_py.backends.cuda.backend import CudaBackend, Device
 from darknet_py.backends.cuda.device import Gpu
 from darknet_py.engine.self_check import compare_backends
-from darknet_py.errors import DarknetError, NoGpuError, remark
+from darknet_py.errors import DarknetError, GpuFullError, NoGpuError, remark
 from darknet_py.plan.backend import PRECISIONS, Backend
 
 _CPU = CpuBackend()
@@ -58,6 +58,8 @@ def _fault_of(device: Device, path: str, key: str) -> str:
         return known.decode()
     try:
         fault = trials.difference(device, path)
+    except GpuFullError:
+        raise
     except DarknetError as error:
         fault = str(error).rstrip(". ")
         storage.remember(key, fault.encode())

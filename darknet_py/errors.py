@@ -15,6 +15,10 @@ class NoGpuError(DarknetError):
     """There is no GPU to use, as opposed to one that fails."""
 
 
+class GpuFullError(DarknetError):
+    """An allocation failed, which says nothing against the GPU or the kernels."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or lists them all."""
     known = sorted(known)

@@ -6,17 +6,20 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from emulation import EMULATOR, EmulatedDevice, kernel_names, library_bytes
+from emulation import EMULATOR, EmulatedDevice, emulated, kernel_names, library_bytes
 from helpers import run_cli
 from projects import make_project
 
 from darknet_py import DarknetError, devices
 from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
 from darknet_py.backends.cuda.compiler import language_options, write_sources
+from darknet_py.errors import GpuFullError
 from darknet_py.verification import Case, errors_against_reference
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -161,6 +164,21 @@ def test_a_fast_path_that_spoils_the_gpu_is_left_out_next_time(checked):
     assert checked(Faulting("bf16")).fast_paths == {"wide accesses"}
 
 
+def test_a_full_gpu_is_not_held_against_a_fast_path(checked, monkeypatch):
+    device = EmulatedDevice("bf16")
+    with monkeypatch.context() as patch:
+        patch.setattr(devices.trials, "difference", Mock(side_effect=GpuFullError("out of memory")))
+        with pytest.raises(GpuFullError):
+            checked(device)
+    assert checked(device).fast_paths == device.fast_paths
+
+
+def test_the_emulation_notices_a_bank_conflict():
+    unshuffled = emulated("bf16", ("CHUNKS == 4 ? row / 2 % 4 : row % 8", "0"))
+    with pytest.raises(AssertionError, match="status 6"):
+        errors_against_reference(unshuffled, Case(1, 8, 4, 4, 8, 1, 1, 1, 0, 1))
+
+
 def test_a_missing_gpu_or_an_unknown_device_is_an_error():
     assert "Cannot use cuda:99" in run_cli("check", "cfg/fashion.cfg", "--device", "cuda:99", status=1).stderr
     assert "Unknown device" in run_cli("check", "cfg/fashion.cfg", "--device", "gpu", status=1).stderr
@@ -173,12 +191,12 @@ def stand_in(tmp_path):
         pytest.skip("needs PyCUDA and a stub of libcuda: set DARKNET_PY_PYCUDA")
     environment = {**os.environ, "PYTHONPATH": f"{bundle}/site", "LD_LIBRARY_PATH": f"{bundle}/stub"}
 
-    def run(*words, status=0, has_gpu=True, precision="fp32", **variables):
+    def run(*words, status=0, has_gpu=True, precision="fp32", launcher=(), **variables):
         driver = tmp_path / f"{precision}.so"  # it answers to libcuda's name, and the stub has what it lacks
         driver.write_bytes(library_bytes(precision, ("", ""), EMULATOR / "driver.cpp", "-Wl,-soname,libcuda.so.1"))
         preload = {"LD_PRELOAD": f"{driver} {bundle}/stub/libcuda.so.1", **variables} if has_gpu else {}
         result = subprocess.run(
-            [sys.executable, *words], cwd=tmp_path, env=environment | preload, capture_output=True, text=True
+            [*launcher, sys.executable, *words], cwd=tmp_path, env=environment | preload, capture_output=True, text=True
         )
         assert result.returncode == status and not re.search(
             "Traceback|PyCUDA (WARNING|ERROR)|Warning", result.stderr
@@ -266,3 +284,19 @@ def test_a_driver_that_makes_no_graphs(stand_in):
     # Other architectures make another build, whose failed check no other test will find in the cache.
     verify = "-m", "darknet_py", "verify-dilated", "--device", "cuda", "--arch", "86"
     assert "Doing without graph replay" in stand_in(*verify, STAND_IN_NO_GRAPHS="1").stderr
+
+
+@needs_nvcc
+def test_ranks_in_fp16_skip_together_and_refuse_one_in_another_precision(stand_in, tmp_path):
+    with contextlib.chdir(tmp_path):
+        make_project("detector")
+    start = "from darknet_py.engine import scaling; scaling.FIRST = 65536.0; import darknet_py.__main__"
+    train = ["-c", start, "train", "net.cfg", "--data", "net.data", "--seed", "1", "--max-batches", "8", "--no-map"]
+    half, launcher = [*train, "--precision", "fp16"], [Path(sys.executable).with_name("mpiexec"), "-n"]
+    alone = stand_in(*half, "--backup", "alone", precision="fp16")
+    together = stand_in(*half, precision="fp16", launcher=[*launcher, "2"])
+    assert 0 < alone.stderr.count("is skipped") == together.stderr.count("is skipped") < 8
+    two, one = (np.fromfile(tmp_path / name / "net_final.weights", "<f4", offset=20) for name in ("backup", "alone"))
+    np.testing.assert_allclose(two, one, atol=1e-3)
+    other = "--backup", "mixed", ":", "-n", "1", sys.executable, *half, "--backup", "mixed", "--device", "cpu"
+    assert "fp16 and fp32" in stand_in(*half, *other, precision="fp16", launcher=[*launcher, "1"], status=1).stderr

@@ -1,6 +1,7 @@
 """bf16 and fp16 on the CUDA backend: rounding, fused statistics, the loss scale, and what training reaches."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from darknet_py.backends.cuda.backend import CudaBackend
 from darknet_py.engine import scaling
 from darknet_py.engine.core import Engine
 from darknet_py.engine.learner import Learner, training_words
+from darknet_py.errors import GpuFullError
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.plan import primitives as p
 from darknet_py.plan.executable import Executable
@@ -166,6 +168,14 @@ def test_cuda_does_not_blame_the_scale_for_a_non_finite_loss(cuda_in):
     result = learner.step(IMAGES * np.float32(1e6), TARGETS)
     assert not (result.skipped or result.healthy) and learner.scale.value == 1024
     assert "layer 0" in result.diagnosis and "forward" in result.diagnosis
+
+
+def test_cuda_goes_on_without_the_memory_for_a_diagnosis(cuda_in, monkeypatch):
+    learner = Learner(engine_from_text(cuda_in("fp16"), NET.format("")))
+    learner.step(IMAGES, TARGETS)
+    monkeypatch.setattr(learner.engine.backend, "allocate", Mock(side_effect=GpuFullError("out of memory")))
+    assert "not enough memory" in learner.step(IMAGES * np.float32(1e6), TARGETS).diagnosis
+    assert learner.step(IMAGES, TARGETS).healthy
 
 
 def test_cuda_keeps_a_scale_that_the_cfg_gives(cuda_in):

@@ -13,6 +13,7 @@ from darknet_py.engine.schedule import Freezer, learning_rate
 from darknet_py.engine.sharing import GradientSums, RollingStatistics
 from darknet_py.engine.step_plan import StepPlan, StepShape
 from darknet_py.engine.updater import ema_span, state_arrays
+from darknet_py.errors import GpuFullError
 from darknet_py.layers.settings import UNTRAINABLE_KEYS
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
@@ -167,7 +168,10 @@ class Learner:
 
     def _diagnose(self, plan: StepPlan, images: np.ndarray, truth: Truth) -> str:
         passes = () if self.unhealthy else self._passes(images, truth)
-        own = next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
+        try:
+            own = next(filter(None, (find_non_finite(self.engine, plan, part, now) for part, now in passes)), "")
+        except (GpuFullError, MemoryError):  # it takes as much again as training, and is not worth losing the run for
+            own = "There is not enough memory to find the layer where this began."
         return next(filter(None, self.team.gather(own)), "")
 
     def _plan(self, shape: StepShape) -> tuple[StepPlan, Executable]:

@@ -100,9 +100,23 @@ class Run:
             remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
 
     def _require_agreement(self) -> None:
+        if len(precisions := set(self.job.team.gather(self.engine.backend.precision))) > 1:
+            raise DarknetError(
+                f"The ranks compute in {' and '.join(sorted(precisions))}. One may have no usable GPU: "
+                "--device cuda would say why."
+            )
         weights = zlib.crc32(self.engine.read_values().data)
         counts = [len(found) for found in self.job.examples.values()]
-        facts = weights, counts, self.engine.settings, self.learner.iteration, self.state.seed, self.learner.adam_steps
+        learner = self.learner
+        facts = (
+            weights,
+            counts,
+            self.engine.settings,
+            self.state.seed,
+            learner.iteration,
+            learner.adam_steps,
+            learner.scale,
+        )
         if len(set(self.job.team.gather(storage.digest(facts)))) > 1:
             raise DarknetError("The ranks have read different cfgs, weights or lists. Give every host the same files.")
 

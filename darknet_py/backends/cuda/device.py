@@ -3,6 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from darknet_py import storage
@@ -12,7 +13,7 @@ from darknet_py.backends.cuda.backend import BoundCall
 from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WIDE_ACCESSES, Grid
 from darknet_py.backends.cuda.compiler import Nvcc
 from darknet_py.backends.cuda.memory import GpuMemory
-from darknet_py.errors import DarknetError, NoGpuError
+from darknet_py.errors import DarknetError, GpuFullError, NoGpuError
 
 NON_BLOCKING = 1  # a stream that does not wait for the default one
 FEWEST_REPLAYED = 4  # launches
@@ -53,7 +54,8 @@ class Gpu:
         self.fast_paths = frozenset(
             [WIDE_ACCESSES, *[TENSOR_CORES] * tensor_cores, *[GRAPH_REPLAY] * graphs.available()]
         )
-        self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image)
+        host_code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+        self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image, host_code)
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):
             self._module = driver.module_from_buffer(image)
             self.stream = self.new_stream()
@@ -65,7 +67,7 @@ class Gpu:
         try:
             yield
         except self.driver.MemoryError:
-            raise DarknetError(f"{self.name} is out of memory. Raise subdivisions in [net], or free the GPU.") from None
+            raise GpuFullError(f"{self.name} is out of memory. Raise subdivisions in [net], or free the GPU.") from None
         except self.driver.Error as error:
             raise DarknetError(f"{self.name}: {error}. {hint}") from None
         finally:
