@@ -100,6 +100,8 @@ def race(makers: Mapping[str, Callable[[Work], Step | None]], work: Work, second
 def _pytorch(work: Work, make: Callable[..., Step]) -> dict[str, Callable[[Work], Step]]:
     if not importlib.util.find_spec("torch"):
         return {}
+    if work.device != "cpu" and not importlib.import_module("torch").backends.cuda.is_built():
+        return {}
     compiles = work.device != "cpu" and importlib.util.find_spec("triton")
     return {"PyTorch": make} | ({"torch.compile": functools.partial(make, compiled=True)} if compiles else {})
 
