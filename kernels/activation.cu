@@ -11,6 +11,7 @@ struct Activation {
     int function;
     int pixels, channels;  // of y
     int pooled_width;      // of y
+    int y_pitch;           // from one of its pixels to the next
 };
 
 // The inputs behind V channels of one output pixel, which has 1 or 4 TAPS.
@@ -46,10 +47,10 @@ __device__ inline void walk(const Activation& a) {
     const Pack<V> p = a.corrections.load_or<V>(0.0f, c), q = a.corrections.load_or<V>(0.0f, a.channels + c);
     Pack<V> plain = {}, weighted = {};
     for (int pixel = own.first; pixel < own.end; pixel += own.lanes) {
-        Pack<V> g = DIRECTION == FORWARD ? Pack<V>{} : a.y.load<V>(pixel * a.channels + c);
+        Pack<V> g = DIRECTION == FORWARD ? Pack<V>{} : a.y.load<V>(pixel * a.y_pitch + c);
         const Block<V, TAPS> block(a, pixel, c, scale, shift);
         if constexpr (DIRECTION == FORWARD) {
-            a.y.store(pixel * a.channels + c, block.value);
+            a.y.store(pixel * a.y_pitch + c, block.value);
         } else {
             const Pack<V> slope = function_slope(a.function, affine(block.chosen, scale, shift));
             UNROLLED for (int i = 0; i < V; i++) {

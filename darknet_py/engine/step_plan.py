@@ -13,7 +13,7 @@ from darknet_py.engine.sharing import buckets
 from darknet_py.engine.updater import Updater
 from darknet_py.layers.site import Mode
 from darknet_py.plan.executable import Executable
-from darknet_py.plan.fusion import fuse, prune
+from darknet_py.plan.fusion import elide_copies, fuse, prune
 from darknet_py.plan.gradients import backward_pass
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import BytesToFloats, Primitive, Redirect, Seed
@@ -51,7 +51,7 @@ class StepPlan:
         ]
         self.costs = [layer.costs for layer in blueprint.layers if layer.costs]
         results = [*self.costs, *(layer.y for layer in blueprint.heads)]
-        forward = fuse(ops, results, training=True)
+        forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *blueprint.graph.feeds])
         backward = backward_pass(forward, updater.trained, shape.freeze.backward_from)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
         self.forward, self.backward = prune([forward, backward], results)

@@ -45,8 +45,12 @@ def fuse(ops: Sequence[p.Primitive], kept: Sequence[Tensor], training: bool) -> 
 
 
 def elide_copies(original: Sequence[p.Primitive], kept: Iterable[Tensor]) -> list[p.Primitive]:
-    """For inference: a convolution reads its channels of a route where they lie, and writes its own straight in."""
+    """A convolution reads its channels of a route where they lie, and its result is written straight in.
+
+    Tensors that come to share a buffer share its delta too, which sums what the copies would have handed back.
+    """
     ops, pinned = [copy.copy(op) for op in original], {tensor.buffer for tensor in kept}
+    steered = {t.buffer for op in ops if isinstance(op, p.Seed | p.Redirect) for t in op.inputs()}
     users: defaultdict[Buffer, list[p.Primitive]] = defaultdict(list)
     for op in ops:
         for buffer in {tensor.buffer for tensor in (*op.inputs(), *op.outputs())}:
@@ -73,6 +77,8 @@ def elide_copies(original: Sequence[p.Primitive], kept: Iterable[Tensor]) -> lis
             return False
         if op.a.shape != op.y.shape or not (is_channels(op.a) and is_channels(op.y)) or op.a.buffer.fixed:
             return False
+        if steered & {op.a.buffer, op.y.buffer}:  # a delta that is redirected must stay apart
+            return False
         written = sum(t.size for other in users[op.y.buffer] for t in other.outputs() if t.buffer is op.y.buffer)
         return written == op.y.buffer.size and (move(op.y, op.a, op) or move(op.a, op.y, op))  # each value just once
 
@@ -91,6 +97,8 @@ def _follows(op: p.Primitive, tensor: Tensor) -> bool:
     names = {name for name, view in vars(op).items() if isinstance(view, Tensor) and view.buffer is tensor.buffer}
     if not all(is_channels(view := getattr(op, name)) and view.shape[:3] == tensor.shape[:3] for name in names):
         return False
+    if isinstance(op, p.Activate):
+        return names == {"y"}
     free = {"x", "a", "b"} | ({"y"} if getattr(op, "addend", None) is None else set())
     return isinstance(op, p.Convolve | p.Contract) and names <= free
 

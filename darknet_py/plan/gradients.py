@@ -87,9 +87,9 @@ class Deltas:
 
 def _convolve(d: Deltas, op: p.Convolve) -> None:
     if (dy := d.get(op.y)) and d.wants(op.weights):
-        x = op.x
-        # Networks of depthwise layers hold the most memory for their work, so those inputs are made again, not kept.
-        if op.weights.shape[2] == 1 < x.channels and d.readers[x.buffer] == 1 and (maker := d.activations.get(x)):
+        # Depthwise and strided layers have large inputs for their work, so those are made again rather than kept.
+        x, light = op.x, op.weights.shape[2] == 1 or op.window.stride_x > 1
+        if light and d.readers[x.buffer] == 1 and (maker := d.activations.get(x)):
             d.emit(replace(maker, y=(x := d.scratch(x))))
         d.emit(p.ConvolveBackwardWeights(x, dy, d.accumulator(op.weights), op.window))
     if dy and d.wants(op.x):

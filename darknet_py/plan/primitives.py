@@ -96,7 +96,10 @@ class NormCoefficients(Primitive):
 
 @dataclass
 class Activate(Primitive):
-    """y = function(x * scale + shift) per channel; if `pooled`, then the maximum of each 2x2 block."""
+    """y = function(x * scale + shift) per channel; if `pooled`, then the maximum of each 2x2 block.
+
+    y may be some channels of a wider tensor, and so may the dy of its ActivateBackward.
+    """
 
     x: Tensor
     y: Tensor

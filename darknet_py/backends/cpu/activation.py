@@ -30,6 +30,7 @@ class Activation(NamedTuple):
     corrections: Floats  # [p, q][channel]: dx = scale * g + p * (x - mean) + q
     function: int
     rows: Rows  # of y
+    y_pitch: int  # from one of those to the next
     tasks: int
     pooled_width: int  # of y; 0 without pooling
 
@@ -56,7 +57,7 @@ def _walk(a: Activation, task: int, tables: Floats, direction: int, function: in
     mean, first, second = tables + 2 * r.pitch, tables + 3 * r.pitch, tables + 4 * r.pitch
     line, column = divmod(task * r.share, max(a.pooled_width, 1))
     for row in range(task * r.share, min(r.height, (task + 1) * r.share)):
-        y = a.y + row * r.length
+        y = a.y + row * a.y_pitch
         at = row * r.length if taps == 1 else 2 * (line * down + column * right)
         line, column = (line + 1, 0) if column + 1 == a.pooled_width else (line, column + 1)
         for c in range(0, r.length, LANES):
@@ -146,10 +147,11 @@ def activate_backward_totals(a: Totals, task: int, scratch: Floats) -> None:
 
 
 def _arguments(op: Activate, y: Tensor) -> Activation:
-    rows, null = rows_of(y, join=not op.pooled), Floats()
+    rows, null = rows_of(y, join=y.dense and not op.pooled), Floats()
     return Activation(
         Floats(op.x), Floats(y), null, Floats(op.scale), Floats(op.shift), Floats(op.norm and op.norm.y[2]), null, null,
-        FUNCTION_CODES[op.function], rows, rows.tasks, y.shape[2] if op.pooled else 0,
+        FUNCTION_CODES[op.function], rows, rows.length if y.dense else y.strides[2], rows.tasks,
+        y.shape[2] if op.pooled else 0,
     )  # fmt: skip
 
 

@@ -201,9 +201,9 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     panels = ceil_div(g.filters, width)
     weights, pack = packed(problem.weights, width, taps_inside=True)
     # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
-    ahead_of_time = total > (40 if pack.once else 64) or g.channels * g.filters <= 128 * 128
+    ahead_of_time = total > (40 if pack.once else 256) or g.channels * g.filters <= 128 * 128
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
-    chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 32), LANES)
+    chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64), LANES)
     tiles = even_share(total, 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64)
     blocks = ceil_div(total, tiles)
     parts = 1 if blocks >= threads else min(panels, threads)  # too few tiles: threads share out the filters

@@ -49,7 +49,8 @@ def _activation(
     return struct_call(
         "activate" + "_pooled" * op.pooled + ending, grid,
         op.x, y, op.scale, op.shift, op.norm.y[2] if op.norm else None, partials, corrections, dx,
-        FUNCTION_CODES[op.function], y.size // y.channels, y.channels, y.shape[2] if op.pooled else 0, width=width,
+        FUNCTION_CODES[op.function], y.size // y.channels, y.channels, y.shape[2] if op.pooled else 0,
+        y.channels if y.dense else y.strides[2], width=width,
     )  # fmt: skip
 
 

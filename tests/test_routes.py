@@ -1,0 +1,51 @@
+"""Random graphs of routes, with frozen layers and stopped deltas, give the same with their copies left out."""
+
+import random
+
+import numpy as np
+import pytest
+from helpers import assert_close, engine_from_text, randomise
+
+from darknet_py.engine import step_plan
+from darknet_py.engine.learner import Learner
+
+OPTIONS = [""] * 12 + ["stopbackward=1", "dont_update=1", "onlyforward=1", "train_only_bn=1"]
+OTHERS = ["[maxpool] size=3 stride=1", "[dropout] probability=.2", "[activation] activation=tanh", "[shortcut] from=0"]
+
+
+def random_graph(chance):
+    layers, channels = [], []
+    for _ in range(chance.randint(4, 11)):
+        kind = chance.random() if layers else 0
+        if kind < 0.5:
+            count, activation = chance.choice([4, 8, 16]), chance.choice(["mish", "linear", "normalize_channels"])
+            groups = chance.choice([1, 2, count]) if channels[-1:] == [count] else 1
+            text = f"[convolutional] filters={count} groups={groups} size={chance.choice([1, 3])} pad=1"
+            text += f" batch_normalize={chance.randint(0, 1)} activation={activation}"
+        elif kind < 0.85:
+            sources = chance.choices(range(len(layers)), k=chance.randint(1, 3))
+            groups = 1 if any(channels[source] % 2 for source in sources) else chance.randint(1, 2)
+            count = sum(channels[source] for source in sources) // groups
+            text = f"[route] layers={','.join(map(str, sources))} groups={groups} group_id={chance.randrange(groups)}"
+        else:
+            count, text = channels[-1], chance.choice(OTHERS)
+        layers.append(f"{text} {chance.choice(OPTIONS)}")
+        channels.append(count)
+    return " ".join(layers)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_eliding_copies_changes_no_gradient(backend, monkeypatch, seed):
+    text = f"[net] batch=2 width=6 height=5 channels=3 momentum=1 decay=0 {random_graph(random.Random(seed))} [cost]"
+
+    def step():
+        learner, generator = Learner(randomise(engine_from_text(backend, text))), np.random.default_rng(0)
+        layout = learner.engine.layout
+        x, target = generator.standard_normal((2, 5, 6, 3), np.float32), generator.standard_normal((2, layout.classes))
+        return learner.step(x, target).loss, learner.state["pending"].read(0, layout.words)
+
+    loss, deltas = step()
+    monkeypatch.setattr(step_plan, "elide_copies", lambda ops, _: list(ops))
+    expected_loss, expected = step()
+    assert loss == pytest.approx(expected_loss, rel=1e-5)
+    assert_close(deltas, expected, 1e-4, text)
