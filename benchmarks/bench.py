@@ -42,12 +42,19 @@ TRAINING = {
     "cpu": [(JNET, 16), (JNET, 128), (V4_TINY, 8), (FASTEST, 16), (shipped("cfg") / "yolo-d-tiny.cfg", 8)],
     "cuda": [(JNET, 128), (V4_TINY, 64), (FASTEST, 64)],
 }
-INFERENCE = [
-    (JNET, 1),
-    (V4_TINY, 1),
-    (FASTEST, 1),
-    *((SHARED / f"zoo/{n}.cfg", 1) for n in ("darknet53", "yolov3", "yolov4")),
-    (V4_TINY, 8),
+ZOO = SHARED / "zoo"
+INFERENCE = [  # cfg, batch, and side if not its own
+    *((cfg, 1, 0) for cfg in (JNET, V4_TINY, FASTEST)),
+    *((ZOO / f"{name}.cfg", 1, 0) for name in ("darknet53", "yolov3", "yolov4")),
+    (V4_TINY, 8, 0),
+    # Nothing was tuned on these.
+    (ZOO / "darknet53.cfg", 8, 0),
+    (ZOO / "yolov3.cfg", 1, 320),
+    (ZOO / "yolov4.cfg", 1, 352),
+    (V4_TINY, 1, 640),
+    (FASTEST, 8, 0),
+    (FASTEST.with_stem("yolo-fastest-1.1-xl"), 1, 0),
+    *((ZOO / f"{name}.cfg", 1, 0) for name in ("yolov3-tiny", "yolov7-tiny", "densenet201")),
 ]
 
 
@@ -114,7 +121,7 @@ def training_row(work: Work) -> str:
     cells = [f"{name} {work.batch / r.seconds:.1f} images/s, {r.memory:.2f} GB" for name, r in results.items()]
     if "PyTorch" in results:
         cells += [f"{name} {results['PyTorch'].seconds / results[name].seconds:.2f}x" for name in ours]
-    return " | ".join(cells)
+    return " | ".join([*cells, f"{3e-9 * work.operations / results['ours'].seconds:.0f} GFLOP/s"])
 
 
 def inference_row(work: Work) -> str:
@@ -130,7 +137,7 @@ def inference_row(work: Work) -> str:
     cells = [f"{name} {1e3 * took:.2f} ms" for name, took in times.items()]
     if baselines := [times[name] for name in peers if name != "torch.compile"]:
         cells.append(f"{min(baselines) / times['ours']:.2f}x")
-    return " | ".join(cells)
+    return " | ".join([*cells, f"{1e-9 * work.operations / times['ours']:.0f} GFLOP/s"])
 
 
 def process_row(folder: Path, *words: object, cold: bool = False) -> str:
@@ -169,8 +176,9 @@ def main(rows: tuple[str, ...], device: str) -> None:
         write_photos(folder := Path(name))
         for cfg, batch in TRAINING[device]:
             show(f"train {cfg.stem}, batch {batch}", cfg, training_row, Work(cfg, batch, device, folder))
-        for cfg, batch in INFERENCE if device == "cpu" else INFERENCE[:3]:
-            show(f"infer {cfg.stem}, batch {batch}", cfg, inference_row, Work(cfg, batch, device, folder))
+        for cfg, batch, side in INFERENCE if device == "cpu" else INFERENCE[:3]:
+            title = f"infer {cfg.stem}{f' at {side}' if side else ''}, batch {batch}"
+            show(title, cfg, inference_row, Work(cfg, batch, device, folder, side))
         if device == "cpu":
             if not rows or "parts" in rows:
                 cv2.setNumThreads(1)
@@ -180,7 +188,7 @@ def main(rows: tuple[str, ...], device: str) -> None:
             video = "detect", FASTEST, FASTEST.with_suffix(".weights"), "film.avi"
             show("process detect, a video of 256 frames", FASTEST, process_row, folder, *video)
             show("process --help", JNET, process_row, folder, "--help")
-            show("process detect, empty cache", JNET, process_row, folder, "detect", cold=True)
+            show("process detect, empty cache", FASTEST, process_row, folder, *video[:3], "0.jpg", cold=True)
             for command, cfg, images in (
                 ("classify", TINY, "0.jpg"),
                 ("detect", FASTEST, "0.jpg"),

@@ -37,12 +37,19 @@ class Work(NamedTuple):
     batch: int
     device: str
     folder: Path  # has the JPEG files, and takes the ONNX file
+    side: int = 0  # of the input, instead of the cfg's
 
     def engine(self, device: str = "cpu") -> Engine:
-        cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5})
+        size = {"width": self.side, "height": self.side} if self.side else {}
+        cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5, **size})
         for section in cfg.layers:
             section.options.pop("random", None)  # everyone runs at the cfg's size
         return Engine(cfg, open_backend(device, "fp32" if device == "cpu" else "bf16"))
+
+    @property
+    def operations(self) -> int:
+        """Of one forward pass, with every convolution done directly."""
+        return self.batch * sum(layer.operations for layer in self.engine().layout.layers)
 
     def input(self) -> np.ndarray:
         s = self.engine().settings
@@ -62,7 +69,7 @@ class Work(NamedTuple):
 
     @property
     def onnx(self) -> str:
-        return str(self.folder / f"{self.cfg.stem}-{self.batch}.onnx")
+        return str(self.folder / f"{self.cfg.stem}-{self.batch}-{self.side}.onnx")
 
 
 def train_ours(work: Work, ready: bool = False) -> Step:

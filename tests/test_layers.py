@@ -63,7 +63,8 @@ CASES = [
     + " [route] layers=-1,4 [maxpool] size=2",
     f"{SAME} {SAME} groups={{c}} [route] layers=-1,-2,-1 {SAME} [shortcut] from=1 [route] layers=-1,2 {SAME}",
     f"{SAME} [route] layers=-1,0 {SAME} [route] layers=-3,-1 {CONV} filters=6 size=3 stride=2 pad=1",
-    f"{SAME} batch_normalize=1 {SAME} stride=1 groups={{c}} [route] layers=-1,0 [maxpool] size=3 stride=1 [route] layers=-1,2",
+    f"{SAME} batch_normalize=1 {SAME} stride=1 groups={{c}} [route] layers=-1,0 [maxpool] size=3 stride=1 "
+    "[route] layers=-1,2",
     f"{SAME} [shortcut] from=-1 [shortcut] from=0 alpha=0.5 beta=2",
     f"{CONV} filters=5 size=1 [shortcut] from=0 alpha=0.5",
     f"{CONV} filters=5 size=3 pad=1 stride=2 [shortcut] from=0",

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import alike_pixels, ceil_div, launch, repeat, round_up, spill_clear, task_size
-from darknet_py.backends.cpu.epilogue import Output, apply_function, output_of
+from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
+from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
-from darknet_py.formulas.maths import where
 from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.pool import thread_count
-from darknet_py.jit.simd import LANES, Floats, load, local_vectors, no_floats, outlined, splat, store, store_part
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
@@ -128,7 +128,7 @@ def _sum_taps(
 ) -> None:
     """Writes from out.y[start], with the function and the addend if that is a rectifier."""
     pitch, sums = table_pitch(g), local_vectors()
-    slope, addend = splat(out.slope if out.slope >= 0 else 1.0), out.addend if out.slope >= 0 else no_floats()
+    slope, addend = in_registers(out)
     last_plain = runs.length - LANES if runs.rows == ROWS and not addend else -1
     for index in range(runs.number):
         channel = 0
@@ -144,8 +144,7 @@ def _sum_taps(
                         store(sums + i * LANES, load(sums + i * LANES) + weight * value)
                 column, weights = column + g.step_x * g.in_pitch, weights + height * pitch
             for i in range(ROWS):
-                value = load(sums + i * LANES)
-                store(sums + i * LANES, where(value > 0.0, value, value * slope))
+                store(sums + i * LANES, rectified(load(sums + i * LANES), slope))
             y = start + index * out.pixel + at
             if at <= last_plain:
                 for i in range(ROWS):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import multiply_from
-from darknet_py.backends.cpu.functions import LEAKY, LINEAR, value_of
+from darknet_py.backends.cpu.functions import value_of
 from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
 from darknet_py.jit.simd import (
@@ -15,8 +15,6 @@ from darknet_py.jit.simd import (
     load_part,
     no_floats,
     outlined,
-    splat,
-    store,
     store_part,
 )
 from darknet_py.plan.correlation import Correlation
@@ -45,18 +43,22 @@ def output_of(problem: Correlation) -> Output:
     )  # fmt: skip
 
 
+def in_registers(out: Output) -> tuple[float, Floats]:
+    """The slope and the addend for a kernel to apply itself. Unless it is a rectifier, apply_function does both."""
+    return (out.slope, out.addend) if out.slope >= 0 else (1.0, no_floats())
+
+
 def multiply_out(
     rows: int, factors: Factors, out: Output, at: int, channel: int, earlier: Floats, ahead: Floats, ahead_size: int
 ) -> None:
     """A product whose rows are pixels from out.y[at]. A rectifier is applied in registers, any other function after."""
-    at, whole, null = at + channel, out.slope >= 0, no_floats()
+    at, null, (slope, addend) = at + channel, no_floats(), in_registers(out)
     sink = Sink(
         out.y + at, out.pixel, earlier, factors.b_row, out.scale + channel if out.scale else null,
-        out.shift + channel if out.shift else null, out.slope if whole else 1.0,
-        out.addend + at if out.addend and whole else null, out.pixel,
+        out.shift + channel if out.shift else null, slope, addend + at if addend else null, out.pixel,
     )  # fmt: skip
     multiply_from(multiply_narrow(rows, factors, sink), rows, factors, sink, ahead, ahead_size)
-    if not whole:
+    if out.slope < 0:
         apply_function(out, at, factors.columns, rows, out.pixel)
 
 
@@ -68,22 +70,3 @@ def apply_function(out: Output, at: int, length: int, runs: int, step: int) -> N
             place = at + run * step + k
             value = value_of(out.function, load_part(out.y + place, length - k))
             store_part(out.y + place, value + load(out.addend + place) if out.addend else value, length - k)
-
-
-def finish(out: Output, sums: Floats, pitch: int, count: int, at: int, step: int, channel: int, lanes: int) -> None:
-    """Writes `count` vectors, `pitch` apart in `sums`, to out.y[at], out.y[at + step] ... `lanes` floats of each."""
-    scale = load(out.scale + channel) if out.scale else splat(1.0)
-    shift = load(out.shift + channel) if out.shift else splat(0.0)
-    common = lanes >= LANES and not out.addend
-    if common and out.function == LINEAR:
-        for i in range(count):
-            store(out.y + (at + i * step), load(sums + i * pitch) * scale + shift)
-    elif common and out.function == LEAKY:
-        for i in range(count):
-            store(out.y + (at + i * step), value_of(LEAKY, load(sums + i * pitch) * scale + shift))
-    else:
-        for i in range(count):
-            value = value_of(out.function, load(sums + i * pitch) * scale + shift)
-            if out.addend:
-                value += load(out.addend + (at + i * step))
-            store_part(out.y + (at + i * step), value, lanes)

@@ -1,6 +1,7 @@
 """Applies an element-wise function that is chosen at run time. The two commonest are inlined."""
 
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS, leaky, leaky_slope
+from darknet_py.formulas.maths import where
 from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
 
 LINEAR, LEAKY = FUNCTION_CODES["linear"], FUNCTION_CODES["leaky"]
@@ -25,3 +26,7 @@ def times_slope(function: int, x: Vector, delta: Vector) -> Vector:
     if function == LINEAR:
         return delta
     return delta * (leaky_slope(x) if function == LEAKY else _any_slope(function, x))
+
+
+def rectified(x: Vector, slope: float) -> Vector:
+    return where(x > 0.0, x, x * slope)

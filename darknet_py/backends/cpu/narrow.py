@@ -5,7 +5,7 @@ is then busy, and `fold` rows of the result make one whole vector.
 """
 
 from darknet_py.backends.cpu.blocks import ceil_div
-from darknet_py.formulas.maths import where
+from darknet_py.backends.cpu.functions import rectified
 from darknet_py.jit.simd import (
     LANES,
     LOCAL_VECTORS,
@@ -65,7 +65,6 @@ def _multiply_folded(rows: int, f: Factors, sink: Sink, fold: int) -> None:
     steps = _fold_weights(f, fold, folded, offsets)
     scale = load_repeated(sink.scale, LANES // fold) if sink.scale else splat(1.0)
     shift = load_repeated(sink.shift, LANES // fold) if sink.shift else splat(0.0)
-    slope = splat(sink.slope)
     for first in range(0, rows - ROWS + 1, ROWS):
         for i in range(ROWS):
             store(sums + i * LANES, splat(0.0))
@@ -78,6 +77,5 @@ def _multiply_folded(rows: int, f: Factors, sink: Sink, fold: int) -> None:
             value = add_neighbours(load(own), load(own + LANES))
             if fold == 4:
                 value = add_neighbours(value, add_neighbours(load(own + 2 * LANES), load(own + 3 * LANES)))
-            value = value * scale + shift
-            value = where(value > 0.0, value, value * slope)
+            value = rectified(value * scale + shift, sink.slope)
             store(sink.c + at, value + load(sink.addend + at) if sink.addend else value)

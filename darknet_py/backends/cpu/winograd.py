@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import ceil_div, even_share, into, launch, matrices, multiply, panel_width, round_up
-from darknet_py.backends.cpu.epilogue import Output, finish, output_of
+from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
+from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
 from darknet_py.backends.cpu.winograd_transforms import (
@@ -19,7 +20,7 @@ from darknet_py.backends.cpu.winograd_transforms import (
 )
 from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.pool import thread_count
-from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
@@ -169,7 +170,7 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 sink = into(sums + (point * sum_plane + low * a.width), a.width, chunk > 0)
                 multiply(high - low, factors, sink, ahead + point * ahead_step, ahead_step)
         for t in range(count):
-            _write_tile(a, first + t, sums + t * a.width, sum_plane, column, columns)
+            _write_tile(g, a.out, first + t, sums + t * a.width, sum_plane, column, columns)
 
 
 def _tiles_needing(g: Geometry, point: int, first: int, count: int) -> tuple[int, int]:
@@ -180,19 +181,30 @@ def _tiles_needing(g: Geometry, point: int, first: int, count: int) -> tuple[int
     return max(low, 0), min(high, count)
 
 
-def _write_tile(a: Winograd, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
-    image, top, left = locate(a.g, tile)
-    pixels, step = local_vectors(), a.g.step_x
-    corner = image * a.out.image + top * a.out.row + left * a.out.pixel + column
-    rows = min(4, ceil_div(a.g.out_height - top, step))
-    length = min(4, ceil_div(a.g.out_width - left, step))
+@outlined
+def _write_tile(g: Geometry, out: Output, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
+    image, top, left = locate(g, tile)
+    corner = image * out.image + top * out.row + left * out.pixel + column
+    pixels, down, across = local_vectors(), g.step_x * out.row, g.step_x * out.pixel
+    first, end = int(top < 0), min(4, ceil_div(g.out_height - top, g.step_x))
+    length = min(4, ceil_div(g.out_width - left, g.step_x))
+    slope, addend = in_registers(out)
+    last_plain = columns - LANES if end - first == length == 4 and not addend else -1
     for k in range(0, columns, LANES):
         both_sides(points_to_output, 6, 4, sums + k, 6 * plane, plane, pixels, LANES)
-        for i in range(int(top < 0), rows):
-            at, values = corner + i * step * a.out.row + k, pixels + 4 * i * LANES
-            for j in range(8, 12):  # the tile after the next
-                prefetch(a.out.y + (at + j * step * a.out.pixel))
-            finish(a.out, values, LANES, length, at, step * a.out.pixel, column + k, columns - k)
+        scale = load(out.scale + (column + k)) if out.scale else splat(1.0)
+        shift = load(out.shift + (column + k)) if out.shift else splat(0.0)
+        for i in range(4):
+            for j in range(4):
+                at = corner + k + i * down + j * across
+                value = rectified(load(pixels + (4 * i + j) * LANES) * scale + shift, slope)
+                if k <= last_plain:
+                    store(out.y + at, value)
+                elif first <= i < end and j < length:
+                    store_part(out.y + at, value + load(addend + at) if addend else value, columns - k)
+    if out.slope < 0:
+        for i in range(first, end):
+            apply_function(out, corner + i * down, columns, length, across)
 
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
@@ -203,7 +215,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
     ahead_of_time = total > (40 if pack.once else 256) or g.channels * g.filters <= 128 * 128
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
-    chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64), LANES)
+    chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)
     tiles = even_share(total, 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64)
     blocks = ceil_div(total, tiles)
     parts = 1 if blocks >= threads else min(panels, threads)  # too few tiles: threads share out the filters
