@@ -211,3 +211,12 @@ def test_a_result_does_not_depend_on_the_batch(backend, seed):
     (together,) = network.forward(x).values()
     for index in range(4):
         assert_close(*network.forward(x[index : index + 1]).values(), together[index : index + 1], 2e-5)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5, 7), (1, 2, 1, 1), (3, 4, 6, 1), (2, 3, 1, 9), (1, 1, 4, 4), (2, 5, 3, 3)])
+def test_forward_takes_arrays_in_any_layout(backend, shape):
+    text = "[net] channels={1} height={2} width={3} [upsample] stride=1 scale=2".format(*shape)
+    network, x = Network(engine_from_text(backend, text)), np.random.default_rng(0).random(shape, np.float32)
+    spaced, last = np.repeat(x, 2, 3)[..., ::2], nhwc(x).transpose(0, 3, 1, 2)
+    for given in (x, x.astype(np.float64), np.asfortranarray(x), spaced, last, x[::-1, ::-1].copy()[::-1, ::-1]):
+        np.testing.assert_array_equal(network.forward(given)[0], 2 * x)
