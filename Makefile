@@ -28,7 +28,7 @@ run: .venv/has-product
 	$(BIN)/darknet-py test cfg/jnet19.cfg $(SAMPLE)/jnet19_final.weights
 
 test: .venv/has-test
-	$(BIN)/pytest --quiet --numprocesses 2
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
