@@ -104,11 +104,13 @@ def transform_inputs(
         )  # fmt: skip
 
 
-def transform_weights(weights: Floats, channels: int, width: int, points: Floats, plane: int) -> None:
-    """From weights[channel][tap][width] to points[point][channel][width]."""
+def transform_weights(weights: Floats, channels: int, width: int, points: Floats, plane: int, early: int) -> None:
+    """From weights[channel][tap][width] to points[point][channel][width]. Prefetches `early` ninths as many more."""
     for c in range(channels):
         for k in range(0, width, LANES):
             taps = weights + (c * 9 * width + k)
+            for line in range(early):
+                prefetch(weights + (channels * 9 * width + (c * width + k) * early + line * LANES))
             both_sides(weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
 
 
@@ -130,7 +132,7 @@ def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
     weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
     plane = a.chunk * a.width + SKEW
     channels = min(a.chunk, a.g.channels - chunk * a.chunk)
-    transform_weights(weights, channels, a.width, a.weight_points + task * POINTS * plane, plane)
+    transform_weights(weights, channels, a.width, a.weight_points + task * POINTS * plane, plane, 0)
 
 
 @Kernel
@@ -159,9 +161,10 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 ahead, ahead_step = weights + weight_plane, weight_plane
             else:
                 taps = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width
-                weights = own_weights
-                transform_weights(taps, channels, a.width, weights, weight_plane)
-                ahead, ahead_step = taps + channels * 9 * a.width, channels * a.width // 4
+                # The products of a few tiles are over too soon to fetch the whole of the next chunk.
+                weights, early = own_weights, 7 if count <= 8 else 0
+                transform_weights(taps, channels, a.width, weights, weight_plane, early)
+                ahead, ahead_step = taps + channels * (9 + early) * a.width, channels * a.width * (9 - early) // POINTS
             for point in range(POINTS):
                 points = inputs + (chunk * POINTS + point) * input_plane
                 kernels = weights + point * weight_plane
