@@ -22,9 +22,11 @@ REPEATS = 10
 
 def operations(op: p.Primitive) -> int:
     match op:
-        case p.Convolve(y=y, weights=weights) | p.ConvolveBackwardData(dy=y, weights=weights):
-            return 2 * weights.size * y.size // y.channels
-        case p.ConvolveBackwardWeights(dy=y, dweights=weights):
+        case (
+            p.Convolve(y=y, weights=weights)
+            | p.ConvolveBackwardData(dy=y, weights=weights)
+            | p.ConvolveBackwardWeights(dy=y, dweights=weights)
+        ):
             return 2 * weights.size * y.size // y.channels
     return 0
 

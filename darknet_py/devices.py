@@ -67,5 +67,6 @@ def _fault_of(device: Device, path: str, key: str) -> str:
             device.allocate(1).read(0, 1)
         except DarknetError:  # a kernel's fault spoils the GPU for the rest of the process
             raise DarknetError(f"Trying {path} failed: {fault}. Run the command again, to do without.") from None
-    storage.remember(key, fault.encode())
+    else:
+        storage.remember(key, fault.encode())
     return fault

@@ -7,6 +7,8 @@ and a float a float.
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from darknet_py.formulas.activations import FUNCTION_CODES
+from darknet_py.plan.correlation import Correlation
 from darknet_py.plan.tensor import Buffer, Tensor
 
 THREADS = 256  # as in kernels/common.cuh
@@ -35,6 +37,12 @@ def struct_call(kernel: str, grid: Grid, *fields: Argument, width: int = 1) -> C
     """For a kernel that takes one struct, which C++ pads to a multiple of 8 bytes. `width` picks from EACH_WIDTH."""
     padding = (0,) * (sum(isinstance(value, int | float) for value in fields) % 2)
     return Call(kernel + "_wide" * (width > 1), grid, (*fields, *padding))
+
+
+def output_fields(problem: Correlation, partials: Tensor | None = None) -> tuple[Argument, ...]:
+    """Output, in kernels/epilogue.cuh."""
+    tensors = problem.y, problem.addend, problem.scale, problem.shift, partials
+    return (*tensors, FUNCTION_CODES[problem.function], *problem.y.strides[:3])
 
 
 @dataclass

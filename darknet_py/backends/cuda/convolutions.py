@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from darknet_py.backends.cuda import tensor_cores
-from darknet_py.backends.cuda.calls import Call, Context, blocks, struct_call
+from darknet_py.backends.cuda.calls import Call, Context, blocks, output_fields, struct_call
 from darknet_py.backends.cuda.contraction import contract
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
@@ -37,24 +37,24 @@ def correlate(context: Context, op: p.Convolve | p.ConvolveBackwardData) -> Iter
         if kind:
             width = context.width(y, problem.addend, problem.scale, problem.shift, problem.x if g.groups > 1 else None)
             grid = context.shares(pixels, y.channels, width)
-            output = tensor_cores.output_fields(problem, context.partials_for(y, grid[0]))
+            output = output_fields(problem, context.partials_for(y, grid[0]))
             yield struct_call(f"conv_{kind}", grid, *output, problem.x, weights, *g, width=width)
         else:
             grid = blocks(pixels, TILE_M), blocks(g.filters, TILE_N), g.groups
-            yield Call("conv_direct", grid, (*tensor_cores.output_fields(problem), problem.x, weights, *g))
+            yield Call("conv_direct", grid, (*output_fields(problem), problem.x, weights, *g))
 
 
 def weight_gradient(context: Context, op: p.ConvolveBackwardWeights) -> Iterator[Call]:
     g, dweights = weight_gradient_geometry(op), op.dweights.reshape(1, -1)
     pixels, depth = op.dy.size // op.dy.channels, op.window.taps * g.channels
+    partials: Tensor | None
     if kind := _thin_kind(g):
         width = context.width(op.dy, op.x if g.groups > 1 else None)
         grid = context.shares(pixels, op.dy.channels, width, blocks(depth, THIN_TERMS))
         partials = Tensor.new(grid[0], dweights.size)
         yield struct_call(f"conv_backward_weights_{kind}", grid, op.x, op.dy, partials, *g, width=width)
     elif tensor_cores.suits(context, g):
-        yield from tensor_cores.weight_gradient(context, op, g)
-        return
+        partials = yield from tensor_cores.weight_gradient(context, op, g)
     else:
         tiles = blocks(depth, TILE_M), blocks(g.filters, TILE_N)
         shares = min(blocks(context.busy_blocks, math.prod(tiles) * g.groups), blocks(pixels, 8 * TILE_K))
@@ -62,4 +62,5 @@ def weight_gradient(context: Context, op: p.ConvolveBackwardWeights) -> Iterator
         partials = Tensor.new(blocks(pixels, share), dweights.size)
         grid = (*tiles, partials.shape[0] * g.groups)
         yield Call("conv_backward_weights_direct", grid, (op.x, op.dy, partials, *g, share))
-    yield from contract(context, p.Contract(dweights, partials, addend=dweights))
+    if partials:
+        yield from contract(context, p.Contract(dweights, partials, addend=dweights))

@@ -2,22 +2,23 @@
 
 from collections.abc import Generator, Iterator, Sequence
 
-from darknet_py.backends.cuda.calls import TENSOR_CORES, Argument, Call, Context, blocks, each, is_aligned, struct_call
-from darknet_py.backends.cuda.contraction import contract
-from darknet_py.formulas.activations import FUNCTION_CODES
+from darknet_py.backends.cuda.calls import (
+    TENSOR_CORES,
+    Call,
+    Context,
+    blocks,
+    each,
+    is_aligned,
+    output_fields,
+    struct_call,
+)
 from darknet_py.plan.correlation import Correlation, Geometry
-from darknet_py.plan.primitives import Contract, ConvolveBackwardWeights
+from darknet_py.plan.primitives import ConvolveBackwardWeights
 from darknet_py.plan.tensor import Tensor
 
 TERMS, CHUNK, WARP_COLUMNS = 32, 8, 32  # as in kernels/tensor_product.cuh
 RESIDENT = 2  # blocks on a multiprocessor
 SHORTEST_SHARE = 8 * TERMS  # pixels of a weight gradient, or writing the partial sums would take longer than they do
-
-
-def output_fields(problem: Correlation, partials: Tensor | None = None) -> tuple[Argument, ...]:
-    """Output, in kernels/epilogue.cuh."""
-    tensors = problem.y, problem.addend, problem.scale, problem.shift, partials
-    return (*tensors, FUNCTION_CODES[problem.function], *problem.y.strides[:3])
 
 
 def _round_up(count: int, size: int) -> int:
@@ -77,7 +78,8 @@ def correlate(context: Context, problems: Sequence[Correlation]) -> Iterator[Cal
         )  # fmt: skip
 
 
-def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Call]:
+def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) -> Generator[Call, None, Tensor | None]:
+    """Returns the shares that are still to be added to dweights, if there are several."""
     x = yield from _in_chunks(context, op.x, g.groups)
     dy = yield from _in_chunks(context, op.dy, g.groups)
     padded = g._replace(channels=x.channels // g.groups, filters=dy.channels // g.groups, in_pitch=x.strides[2])
@@ -86,9 +88,10 @@ def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) 
     tiles = blocks(depth, down) * blocks(padded.filters, across)
     wanted = max(1, RESIDENT * context.processors // (tiles * g.groups))
     share = max(SHORTEST_SHARE, _round_up(blocks(pixels, wanted), TERMS))
-    shares, dweights = blocks(pixels, share), op.dweights.reshape(1, -1)
-    result = Tensor.new(shares, dweights.size) if shares > 1 else dweights
+    shares = blocks(pixels, share)
+    partials = Tensor.new(shares, op.dweights.size) if shares > 1 else None
     kernel = f"conv_backward_weights_tensor_{down}x{across}"
-    yield struct_call(kernel, (tiles, g.groups, shares), x, dy, result, *padded, g.channels, g.filters, share)
-    if shares > 1:
-        yield from contract(context, Contract(dweights, result, addend=dweights))
+    yield struct_call(
+        kernel, (tiles, g.groups, shares), x, dy, partials or op.dweights, *padded, g.channels, g.filters, share
+    )
+    return partials
