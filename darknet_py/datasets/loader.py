@@ -17,6 +17,7 @@ from darknet_py.engine.core import Engine
 from darknet_py.jit.pool import thread_count
 from darknet_py.prefetch import prefetched
 from darknet_py.resizing import stretch, stretch_floats
+from darknet_py.rounding import ceil_div
 
 RESIZE_PERIOD, LARGEST_AT_END = 10, 100  # iterations
 
@@ -59,7 +60,7 @@ class Loader:
         """NHWC bytes and a truth for each image, or those at `places`, for every iteration after the `first` ones."""
         wanted = places or range(self._engine.settings.batch)
         threads = max(1, thread_count() - 1)
-        size = -(-len(wanted) // threads)
+        size = ceil_div(len(wanted), threads)
         starts = range(0, len(wanted), size)
         shares = ((iteration, wanted[at : at + size]) for iteration in itertools.count(first) for at in starts)
         with closing(prefetched(self._share, shares, 2 * len(starts), threads)) as results:

@@ -18,6 +18,7 @@ from darknet_py.plan.gradients import backward_pass
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import BytesToFloats, Primitive, Redirect, Seed
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 
 class StepShape(NamedTuple):
@@ -41,7 +42,7 @@ class StepPlan:
         )
         self.input, ops = blueprint.input, list(blueprint.graph.ops)
         if shape.from_bytes:
-            self.input = Tensor.new(-(-blueprint.input.size // 4))
+            self.input = Tensor.new(ceil_div(blueprint.input.size, 4))
             ops.insert(0, BytesToFloats(self.input, blueprint.input))
         self._head_deltas = {layer: Tensor.new(*layer.y.shape) for layer in blueprint.heads}
         ops += [

@@ -7,6 +7,7 @@ from darknet_py.layers.settings import UNTRAINABLE_KEYS, Settings
 from darknet_py.layers.site import Layer, Mode, Site
 from darknet_py.layers.table import LAYERS, kind_of
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import round_up
 
 LARGEST_TENSOR = 2**31 - 1  # values: kernels index with 32 bits
 UPDATE_KEYS = ("learning_rate", "clip", "stopbackward", "dont_update", "burnin_update", "train_only_bn")
@@ -89,7 +90,7 @@ def _sizes_that_work(cfg: Cfg, settings: Settings, mode: Mode) -> str:
 
     for step in (2, 4, 8, 16, 32, 64, 128, 256):
         below = mode.height // step * step, mode.width // step * step
-        above = -(-mode.height // step) * step, -(-mode.width // step) * step
+        above = round_up(mode.height, step), round_up(mode.width, step)
         if works(*above) and works(above[0] + step, above[1] + step):
             sizes = [above] if min(below) == 0 or below == above else [below, above]
             nearest = " or ".join(f"width={width} height={height}" for height, width in sizes)

@@ -6,6 +6,7 @@ from darknet_py.layers.activation import activate, read_activation
 from darknet_py.layers.site import Site
 from darknet_py.plan.primitives import Window
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 LARGEST = 4096
 
@@ -42,7 +43,7 @@ def blur(site: Site, x: Tensor, strides: tuple[int, int]) -> Tensor:
 
 def _maximum_over_depth(site: Site, kept: int) -> Tensor:
     """Output channel g is the maximum of channels g, g + kept, and so on."""
-    x, depth = site.x, -(-site.x.channels // kept)
+    x, depth = site.x, ceil_div(site.x.channels, kept)
     padded = Tensor.new(*x.shape[:3], depth * kept)
     site.graph.write(padded, None, scale=-3e38)
     site.graph.write(padded[:, :, :, : x.channels], x)

@@ -8,12 +8,13 @@ import numpy as np
 from darknet_py.plan.backend import Backend, Launch, Memory, copy_into
 from darknet_py.plan.primitives import Primitive
 from darknet_py.plan.tensor import Buffer, Tensor
+from darknet_py.rounding import ceil_div, round_up
 
 ALIGNMENT = 64  # words
 
 
 def aligned(words: int) -> int:
-    return -(-words // ALIGNMENT) * ALIGNMENT
+    return round_up(words, ALIGNMENT)
 
 
 def place_buffers(
@@ -22,7 +23,7 @@ def place_buffers(
     """Where each buffer starts in one arena, and the arena's size. Kept and fixed buffers share with nothing."""
 
     def words(buffer: Buffer) -> int:
-        return aligned(-(-buffer.size // 2) if buffer in halves else buffer.size)
+        return aligned(ceil_div(buffer.size, 2) if buffer in halves else buffer.size)
 
     starts, size = {}, 0
     lifetimes: dict[Buffer, list[int]] = {}
@@ -84,7 +85,7 @@ class Executable:
 
     def write(self, tensor: Tensor, values: np.ndarray) -> None:
         """Copies the bytes of float32, int32 or uint8 values, which may have any strides."""
-        assert -(-values.nbytes // 4) == tensor.size
+        assert ceil_div(values.nbytes, 4) == tensor.size
         memory, start = self._words(tensor)
         memory.write(start, values)
 
@@ -94,7 +95,7 @@ class Executable:
             return memory.read(start, tensor.size).reshape(tensor.shape)
         assert tensor.dense
         memory, start = self._locate(tensor.buffer)
-        bits = memory.read(start, -(-tensor.buffer.size // 2)).view(np.uint16)[tensor.offset :][: tensor.size]
+        bits = memory.read(start, ceil_div(tensor.buffer.size, 2)).view(np.uint16)[tensor.offset :][: tensor.size]
         if self._backend.precision == "fp16":
             return bits.view(np.float16).astype(np.float32).reshape(tensor.shape)
         return (bits.astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
@@ -108,7 +109,7 @@ class Executable:
 
     def send(self, tensor: Tensor, values: np.ndarray, overlap: bool = False) -> None:
         """Like `write`, for a tensor that is written in every pass."""
-        assert -(-values.nbytes // 4) == tensor.size
+        assert ceil_div(values.nbytes, 4) == tensor.size
         with self.sending(tensor, overlap) as words:
             copy_into(words.reshape(-1), values)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, copy, launch, repeat, spill_clear
+from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
 from darknet_py.backends.cpu.functions import LEAKY, times_slope, value_of
 from darknet_py.backends.cpu.rows import Rows, rows_of
 from darknet_py.formulas.activations import FUNCTION_CODES
@@ -13,6 +13,7 @@ from darknet_py.jit.simd import LANES, Floats, Vector, load, load_part, prefetch
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import Activate, ActivateBackward
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 AHEAD = 1024  # floats
 FORWARD, SUMS, BACKWARD = range(3)

@@ -22,18 +22,11 @@ from darknet_py.jit.simd import (
 )
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
+from darknet_py.rounding import ceil_div, round_up
 
 
 def launch(step: Step, once: bool = False) -> Launch:
     return Launch(step, [f.target for f in fields(step.arguments) if isinstance(f, Pointer) and f.target], once)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return (count + size - 1) // size
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
 
 
 def even_share(count: int, most: int) -> int:

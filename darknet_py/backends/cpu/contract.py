@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch, round_up
+from darknet_py.backends.cpu.blocks import even_share, launch
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Vector, load, prefetch, splat, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.loops import Axis, loop_nest
 from darknet_py.plan.primitives import Contract
+from darknet_py.rounding import ceil_div, round_up
 
 TASK_WORK = 1 << 15
 

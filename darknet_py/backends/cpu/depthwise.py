@@ -7,7 +7,7 @@ at float f takes its weights from f % channels in a table that wraps around. Oth
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import alike_pixels, ceil_div, launch, repeat, round_up, spill_clear, task_size
+from darknet_py.backends.cpu.blocks import alike_pixels, launch, repeat, spill_clear, task_size
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
@@ -17,6 +17,7 @@ from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, sp
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
+from darknet_py.rounding import ceil_div, round_up
 
 ROWS = 4  # of output at a time, which share the loads of weights and of x
 

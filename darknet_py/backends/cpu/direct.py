@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import (
     alike_pixels,
-    ceil_div,
     even_share,
     into,
     launch,
     matrices,
     multiply,
     panel_width,
-    round_up,
     spill_clear,
     spill_copy,
     task_size,
@@ -26,6 +24,7 @@ from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
+from darknet_py.rounding import ceil_div, round_up
 
 DEPTH = 128  # rows of a panel that stay in L1
 PIXELS = 96  # in a block

@@ -4,7 +4,6 @@ Each column takes `fold` neighbouring lanes, which work on consecutive terms and
 is then busy, and `fold` rows of the result make one whole vector.
 """
 
-from darknet_py.backends.cpu.blocks import ceil_div
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.jit.simd import (
     LANES,
@@ -23,6 +22,7 @@ from darknet_py.jit.simd import (
     splat,
     store,
 )
+from darknet_py.rounding import ceil_div
 
 ROWS = 8  # at a time
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, copy, launch, repeat, spill_clear
+from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
 from darknet_py.backends.cpu.rows import Rows, rows_of
 from darknet_py.formulas.updates import inverse_deviation, rolled
 from darknet_py.jit.kernel import Kernel, TrainingKernel
@@ -11,6 +11,7 @@ from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, sto
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import NormCoefficients
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 AHEAD = 1024  # floats
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu import contract
-from darknet_py.backends.cpu.blocks import ceil_div, even_share, launch
+from darknet_py.backends.cpu.blocks import even_share, launch
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import Floats, Vector, load_part, store_part
@@ -13,6 +13,7 @@ from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
 from darknet_py.plan.primitives import Contract, ConvolveBackwardWeights
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 
 class WeightGradient(NamedTuple):

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, launch
+from darknet_py.backends.cpu.blocks import launch
 from darknet_py.formulas.randomness import scramble, uniform
 from darknet_py.jit.kernel import TrainingKernel
 from darknet_py.jit.simd import Bytes, Floats, Ints
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import BytesToFloats, Dropout
+from darknet_py.rounding import ceil_div
 
 TASK_SIZE = 1 << 14
 

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, round_up, task_size
+from darknet_py.backends.cpu.blocks import task_size
 from darknet_py.jit.simd import LANES
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div, round_up
 
 
 class Rows(NamedTuple):

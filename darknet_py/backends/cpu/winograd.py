@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import ceil_div, even_share, into, launch, matrices, multiply, panel_width, round_up
+from darknet_py.backends.cpu.blocks import even_share, into, launch, matrices, multiply, panel_width
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.packing import packed
@@ -25,6 +25,7 @@ from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div, round_up
 
 POINTS = 36
 SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets

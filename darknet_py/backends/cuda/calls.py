@@ -10,6 +10,7 @@ from typing import NamedTuple
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.plan.correlation import Correlation
 from darknet_py.plan.tensor import Buffer, Tensor
+from darknet_py.rounding import ceil_div
 
 THREADS = 256  # as in kernels/common.cuh
 WIDE_ACCESSES, TENSOR_CORES, GRAPH_REPLAY = "wide accesses", "tensor cores", "graph replay"  # the fast paths
@@ -24,13 +25,9 @@ class Call(NamedTuple):
     arguments: tuple[Argument, ...]
 
 
-def blocks(count: int, size: int = THREADS) -> int:
-    return -(-count // size)
-
-
 def each(count: int) -> Grid:
     """With a thread for each of `count` things."""
-    return blocks(count), 1, 1
+    return ceil_div(count, THREADS), 1, 1
 
 
 def struct_call(kernel: str, grid: Grid, *fields: Argument, width: int = 1) -> Call:
@@ -81,9 +78,9 @@ class Context:
 
     def shares(self, pixels: int, channels: int, width: int, depth: int = 1) -> Grid:
         """For a kernel whose blocks are Shares. Each thread gets four pixels or more."""
-        across = blocks(channels // width, 32)
-        lanes = THREADS // blocks(channels // width, across)
-        return min(blocks(self.busy_blocks, across * depth), blocks(pixels, 4 * lanes)), across, depth
+        across = ceil_div(channels // width, 32)
+        lanes = THREADS // ceil_div(channels // width, across)
+        return min(ceil_div(self.busy_blocks, across * depth), ceil_div(pixels, 4 * lanes)), across, depth
 
 
 def is_aligned(tensor: Tensor, width: int) -> bool:

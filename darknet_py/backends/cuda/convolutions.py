@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 
 from darknet_py.backends.cuda import tensor_cores
-from darknet_py.backends.cuda.calls import Call, Context, blocks, output_fields, struct_call
+from darknet_py.backends.cuda.calls import Call, Context, output_fields, struct_call
 from darknet_py.backends.cuda.contraction import contract
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 TILE_M, TILE_N, TILE_K = 128, 64, 16  # as in kernels/conv.cu
 THIN_TERMS = 9  # as in kernels/conv_thin.cu
@@ -40,7 +41,7 @@ def correlate(context: Context, op: p.Convolve | p.ConvolveBackwardData) -> Iter
             output = output_fields(problem, context.partials_for(y, grid[0]))
             yield struct_call(f"conv_{kind}", grid, *output, problem.x, weights, *g, width=width)
         else:
-            grid = blocks(pixels, TILE_M), blocks(g.filters, TILE_N), g.groups
+            grid = ceil_div(pixels, TILE_M), ceil_div(g.filters, TILE_N), g.groups
             yield Call("conv_direct", grid, (*output_fields(problem), problem.x, weights, *g))
 
 
@@ -50,16 +51,16 @@ def weight_gradient(context: Context, op: p.ConvolveBackwardWeights) -> Iterator
     partials: Tensor | None
     if kind := _thin_kind(g):
         width = context.width(op.dy, op.x if g.groups > 1 else None)
-        grid = context.shares(pixels, op.dy.channels, width, blocks(depth, THIN_TERMS))
+        grid = context.shares(pixels, op.dy.channels, width, ceil_div(depth, THIN_TERMS))
         partials = Tensor.new(grid[0], dweights.size)
         yield struct_call(f"conv_backward_weights_{kind}", grid, op.x, op.dy, partials, *g, width=width)
     elif tensor_cores.suits(context, g):
         partials = yield from tensor_cores.weight_gradient(context, op, g)
     else:
-        tiles = blocks(depth, TILE_M), blocks(g.filters, TILE_N)
-        shares = min(blocks(context.busy_blocks, math.prod(tiles) * g.groups), blocks(pixels, 8 * TILE_K))
-        share = blocks(pixels, shares * TILE_K) * TILE_K
-        partials = Tensor.new(blocks(pixels, share), dweights.size)
+        tiles = ceil_div(depth, TILE_M), ceil_div(g.filters, TILE_N)
+        shares = min(ceil_div(context.busy_blocks, math.prod(tiles) * g.groups), ceil_div(pixels, 8 * TILE_K))
+        share = ceil_div(pixels, shares * TILE_K) * TILE_K
+        partials = Tensor.new(ceil_div(pixels, share), dweights.size)
         grid = (*tiles, partials.shape[0] * g.groups)
         yield Call("conv_backward_weights_direct", grid, (op.x, op.dy, partials, *g, share))
     if partials:

@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from darknet_py.backends.cuda import convolutions
-from darknet_py.backends.cuda.calls import Call, Context, Grid, blocks, each, struct_call
+from darknet_py.backends.cuda.calls import Call, Context, Grid, each, struct_call
 from darknet_py.backends.cuda.contraction import contract
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.formulas.losses import LOSS_CODES
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import window_geometry
 from darknet_py.plan.tensor import Tensor
+from darknet_py.rounding import ceil_div
 
 FOLDED_SHARES = 256  # of partial sums, that one block folds into one
 
 
 def _totals_grid(channels: int, shares: int = 1) -> Grid:
     """For adding up partials: eight channels to a block, which is one sector of memory, and so 32 lanes."""
-    return shares, blocks(channels, 8), 1
+    return shares, ceil_div(channels, 8), 1
 
 
 def _norm_coefficients(context: Context, op: p.NormCoefficients) -> Iterator[Call]:
@@ -28,7 +29,7 @@ def _norm_coefficients(context: Context, op: p.NormCoefficients) -> Iterator[Cal
         pivots, partials = op.x, Tensor.new(grid[0], 2, channels)
         yield struct_call("norm_sums", grid, op.x, partials, pixels, channels, width=width)
     if partials and partials.shape[0] > context.busy_blocks:
-        many, partials = partials, Tensor.new(blocks(partials.shape[0], FOLDED_SHARES), 2, channels)
+        many, partials = partials, Tensor.new(ceil_div(partials.shape[0], FOLDED_SHARES), 2, channels)
         yield Call(
             "fold_partials", _totals_grid(channels, partials.shape[0]), (many, partials, channels, many.shape[0])
         )
