@@ -18,6 +18,8 @@ LARGE = [
     Case(7, 140, 14, 13, 140, 3, 1, 1, 1, 1),
     Case(5, 300, 13, 13, 255, 1, 1, 1, 0, 1),
     Case(2, 70, 27, 27, 100, 3, 2, 1, 1, 1),
+    Case(1, 150, 31, 23, 140, 3, 2, 1, 1, 1),
+    Case(3, 20, 44, 63, 24, 3, 2, 1, 0, 1),
     Case(2, 5, 9, 80, 70, 5, 2, 1, 6, 1),
     Case(2, 20, 7, 71, 9, 4, 1, 1, 0, 1),
     Case(1, 128, 9, 9, 256, 1, 1, 1, 0, 1),
@@ -55,6 +57,17 @@ def test_any_geometry(backend, data):
     case = Case(draw(1, 3), channels * groups, draw(1, 14), draw(1, 14), filters * groups, *window, groups)
     assume(min(case.shapes[2]) > 0)
     assert max(verification.errors_against_reference(backend, case)) < 1e-4
+
+
+@settings(max_examples=60)
+@given(data=st.data())
+def test_winograd_at_stride_2_with_any_border(cpu, data):
+    def draw(low, high):
+        return data.draw(st.integers(low, high))
+
+    groups = draw(1, 2)
+    sizes = draw(1, 2), draw(12, 40) * groups, draw(26, 50), draw(26, 50), draw(12, 70) * groups
+    assert max(verification.errors_against_reference(cpu, Case(*sizes, 3, 2, 1, draw(0, 3), groups))) < 3e-5
 
 
 def test_verify_dilated_passes(backend, monkeypatch):

@@ -28,7 +28,7 @@ def _vector_lanes() -> int:
 LANES = _vector_lanes()  # floats in a vector
 TILE_VECTORS = 4 if LANES == 16 or not X86 else 2  # the widest register tile: 32 or 16 registers
 TILE_ROWS, NARROW_TILE_ROWS = 6, 8  # its height, and that of a tile at most half as wide
-LOCAL_VECTORS = 64
+LOCAL_VECTORS = 81  # the largest Winograd tile
 
 Vector: TypeAlias = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
 Item = TypeVar("Item")

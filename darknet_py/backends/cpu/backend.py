@@ -20,6 +20,7 @@ from darknet_py.backends.cpu import (
     pooling,
     update,
     winograd,
+    winograd_gradient,
 )
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
@@ -50,20 +51,20 @@ class HostMemory:
         return nullcontext(self._floats[start : start + count])
 
 
-def _method(g: Geometry) -> ModuleType:
-    return winograd if winograd.suits(g) else depthwise if depthwise.suits(g) else direct
+def _method(g: Geometry, best: ModuleType) -> ModuleType:
+    return best if best.suits(g) else depthwise if depthwise.suits(g) else direct
 
 
 def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Launch]:
     for problem in correlations(op):
         apart = winograd.suits(problem.geometry._replace(groups=1))
         for part in each_group(problem) if apart else [problem]:
-            yield from _method(part.geometry).correlate(part)
+            yield from _method(part.geometry, winograd).correlate(part)
 
 
 def _weight_gradient(op: p.ConvolveBackwardWeights) -> Iterator[Launch]:
     geometry = weight_gradient_geometry(op)
-    yield from _method(geometry).weight_gradient(op, geometry)
+    yield from _method(geometry, winograd_gradient).weight_gradient(op, geometry)
 
 
 _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {

@@ -1,0 +1,91 @@
+"""The weight gradient of a 3x3 convolution at stride 1, summed as Winograd's points."""
+
+from collections.abc import Iterator
+
+from darknet_py.backends.cpu import winograd
+from darknet_py.backends.cpu.blocks import even_share, into, matrices, multiply, panel_width
+from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
+from darknet_py.backends.cpu.winograd_tiles import POINTS, SKEW, locate, tile_count, transform_inputs, transform_tile
+from darknet_py.backends.cpu.winograd_transforms import (
+    both_sides,
+    output_to_points,
+    points_to_weights,
+)
+from darknet_py.jit.kernel import TrainingKernel
+from darknet_py.jit.simd import (
+    LANES,
+    Floats,
+    load,
+    local_vectors,
+    prefetch,
+)
+from darknet_py.plan.backend import Launch
+from darknet_py.plan.correlation import Geometry
+from darknet_py.plan.primitives import ConvolveBackwardWeights
+from darknet_py.rounding import ceil_div, round_up
+
+
+def suits(g: Geometry) -> bool:
+    return g.stride_x == 1 and winograd.suits(g)
+
+
+@TrainingKernel
+def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats) -> None:
+    """One task: some channels and filters, summed over some tiles while they are still points."""
+    g = a.g
+    rest, part = divmod(task, ceil_div(g.filters, a.filters))
+    share, strip = divmod(rest, ceil_div(g.channels, a.channels))
+    channels = min(a.channels, g.channels - strip * a.channels)
+    filters = min(a.filters, g.filters - part * a.filters)
+    pitch = (ceil_div(channels, LANES) | 1) * LANES  # odd, or a column would sit in a few cache sets
+    input_plane = a.block * pitch + SKEW
+    delta_plane = a.block * a.width + SKEW
+    sum_plane = channels * a.width + SKEW
+    inputs, deltas = scratch, scratch + POINTS * input_plane
+    sums = deltas + POINTS * delta_plane
+    start = share * a.share
+    end = min((share + 1) * a.share, tile_count(g))
+    result = a.result + ((share * 9 * g.channels + strip * a.channels) * g.filters + part * a.filters)
+    for first in range(start, end, a.block):
+        count = min(a.block, end - first)
+        transform_inputs(g, a.x + strip * a.channels, first, count, channels, inputs, pitch, input_plane)
+        for column in range(0, filters, a.width):
+            columns = min(a.width, filters - column)
+            panel = sums + (column // a.width * POINTS * sum_plane if end - start > a.block else 0)
+            for t in range(count):
+                image, i, j = locate(g, first + t)
+                dy = a.dy + (image * g.out_height * g.out_width * g.filters + part * a.filters + column)
+                transform_tile(
+                    output_to_points, 4, g.step_x, dy, g.out_height, g.out_width, g.filters, i, j, columns,
+                    deltas + t * a.width, delta_plane,
+                )  # fmt: skip
+            for point in range(POINTS):
+                own = deltas + point * delta_plane
+                factors = matrices(columns, count, inputs + point * input_plane, 1, pitch, own, a.width)
+                sink = into(panel + point * sum_plane, a.width, first > start)
+                multiply(channels, factors, sink, own + delta_plane, delta_plane)
+            if first + count == end:
+                _write_taps(a, panel, sum_plane, channels, columns, result + column)
+
+
+def _write_taps(a: WeightGradient, sums: Floats, plane: int, channels: int, columns: int, result: Floats) -> None:
+    taps, tap_size = local_vectors(), a.g.channels * a.g.filters
+    for c in range(channels):
+        for k in range(0, columns, LANES):
+            both_sides(points_to_weights, 6, 3, sums + (c * a.width + k), 6 * plane, plane, taps, LANES)
+            for tap in range(9):
+                target = result + (tap * tap_size + c * a.g.filters + k)
+                prefetch(target + 2 * a.g.filters)
+                add_or_store(target, load(taps + tap * LANES), columns - k, a.add)
+
+
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+    width, total = panel_width(g.filters), tile_count(g)
+    block = even_share(total, 64)
+    channels = round_up(even_share(g.channels, 128), LANES)
+    filters = even_share(ceil_div(g.filters, width), 256 // width) * width
+    parts = ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
+    scratch = POINTS * (block * (channels + LANES + width) + 2 * SKEW + filters // width * (channels * width + SKEW))
+    yield from split_sum(
+        conv_backward_weights_winograd, op, g, total, parts, (block, channels, filters, width), scratch
+    )

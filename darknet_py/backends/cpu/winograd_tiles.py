@@ -1,0 +1,100 @@
+"""How Winograd cuts an image into tiles of 4x4 outputs, and turns their pixels into points."""
+
+from darknet_py.backends.cpu.winograd_transforms import (
+    Transform,
+    both_sides,
+    input_to_points,
+    strided_input_to_points,
+)
+from darknet_py.jit.simd import (
+    LANES,
+    Floats,
+    load,
+    local_vectors,
+    outlined,
+    prefetch,
+    splat,
+    store,
+)
+from darknet_py.plan.correlation import Geometry
+from darknet_py.rounding import ceil_div
+
+POINTS = 36  # of a tile of weights; at stride 1, of any tile
+SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets
+
+
+def tiles_along(side: int, dilation: int) -> int:
+    """With a dilation d, a tile takes every d-th pixel, and d tiles interleave."""
+    return side // (4 * dilation) * dilation + min(side % (4 * dilation), dilation)
+
+
+def overhang(g: Geometry) -> tuple[int, int]:
+    """By how many rows the tiles start above the image and end below it.
+
+    Only a tile's first row of outputs needs its first row of points, and only its last the last. So where the tiles
+    overhang by two or more, one row goes to the top, and points are saved at both ends.
+    """
+    spare = -g.out_height % 4 if g.step_y == 1 else 0
+    return spare // 2, spare - spare // 2
+
+
+def tile_count(g: Geometry) -> int:
+    return g.images * tiles_along(g.out_height, g.step_y) * tiles_along(g.out_width, g.step_x)
+
+
+def point_sides(g: Geometry) -> tuple[int, int]:
+    """How many points a tile's inputs have along a side, and how many its sums."""
+    return (6, 6) if g.stride_x == 1 else (9, 5)
+
+
+def locate(g: Geometry, tile: int) -> tuple[int, int, int]:
+    """A tile's image, and its first output row and column."""
+    line, j = divmod(tile, tiles_along(g.out_width, g.step_x))
+    image, i = divmod(line, tiles_along(g.out_height, g.step_y))
+    if g.step_x == 1:
+        return image, 4 * i - overhang(g)[0], 4 * j
+    return image, 4 * i - 3 * (i % g.step_y), 4 * j - 3 * (j % g.step_x)
+
+
+def transform_tile(
+    transform: Transform, side: int, step: int, image: Floats, height: int, width: int, pixel: int,
+    top: int, left: int, channels: int, points: Floats, plane: int,
+) -> None:  # fmt: skip
+    """points[point * plane + channel] from the square at (top, left), which may hang over the image's edge."""
+    corner = image + (top * width + left) * pixel
+    outputs, advance = (9, 8) if side == 9 else (6, 4)  # points along a side, and pixels from tile to tile
+    down = step * width * pixel
+    across = step * pixel
+    if top >= 0 and left >= 0 and top + (side - 1) * step < height and left + (side - 1) * step < width:
+        for c in range(0, channels, LANES):
+            for i in range(side):
+                for j in range(side + advance, side + 2 * advance):  # the tile after the next
+                    prefetch(corner + (c + i * down + j * across))
+            both_sides(transform, side, outputs, corner + c, down, across, points + c, plane)
+        return
+    padded = local_vectors()
+    for index in range(side * side):
+        store(padded + index * LANES, splat(0.0))
+    first_i, end_i = max(0, ceil_div(-top, step)), min(side, ceil_div(height - top, step))
+    first_j, end_j = max(0, ceil_div(-left, step)), min(side, ceil_div(width - left, step))
+    for c in range(0, channels, LANES):
+        for i in range(first_i, end_i):
+            for j in range(first_j, end_j):
+                store(padded + (i * side + j) * LANES, load(corner + (i * down + j * across + c)))
+        both_sides(transform, side, outputs, padded, side * LANES, LANES, points + c, plane)
+
+
+@outlined
+def transform_inputs(
+    g: Geometry, x: Floats, first: int, count: int, channels: int, points: Floats, pitch: int, plane: int
+) -> None:
+    """points[point][tile][channel] for `count` tiles from `first`."""
+    height, width, pixel = g.in_height, g.in_width, g.in_pitch
+    for t in range(count):
+        index, i, j = locate(g, first + t)
+        image, own = x + index * height * width * pixel, points + t * pitch
+        top, left = i * g.stride_y + g.origin_y, j * g.stride_x + g.origin_x
+        if g.stride_x == 1:
+            transform_tile(input_to_points, 6, g.step_x, image, height, width, pixel, top, left, channels, own, plane)
+        else:
+            transform_tile(strided_input_to_points, 9, 1, image, height, width, pixel, top, left, channels, own, plane)
