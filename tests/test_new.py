@@ -142,6 +142,23 @@ def test_heads_anchors_and_weights_follow_the_data(cpu, trained):
     assert 12 <= small.mean() < large.mean() <= 20 and bias[4] == pytest.approx(-4.6)
 
 
+def test_a_project_trains_from_its_pretrained_weights_unasked():
+    make_project("classifier", 30)
+    new("--data", "pictures", "--weights", "start.weights", "--max-batches", 2)
+    Path("elsewhere").mkdir()
+    shutil.copy("my project/net.cfg", "elsewhere")
+
+    def result(name, *words):
+        run_cli("train", *words, "--data", "my project/net.data", "--seed", 1, "--backup", name)
+        return Path(name, "net_final.weights").read_bytes()
+
+    named = result("named", "my project/net.cfg", "my project/start.weights")
+    assert result("unasked", "my project/net.cfg") == named
+    borrowed = result("borrowed", "elsewhere/net.cfg")
+    edit("my project/net.data", "start =", "# start =")
+    assert result("random", "my project/net.cfg") == borrowed != named
+
+
 def test_class_folders_get_a_seeded_split_with_every_class_in_it():
     make_project("classifier", 30)
     edit("net.cfg", "output=3", "output=1000")

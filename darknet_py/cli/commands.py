@@ -11,7 +11,7 @@ from darknet_py.cli import options as o
 @click.command()
 @o.stack(o.cfg_argument, o.optional_weights, o.data_option, o.training_options, o.with_setup)
 def train(setup: o.Setup, **arguments: Any) -> None:
-    """Train a network, from random weights or from WEIGHTS.
+    """Train a network from WEIGHTS, else from its project's start.weights, else from random weights.
 
     Without --data it trains on the embedded sample. Ctrl-C saves and stops.
 

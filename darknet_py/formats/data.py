@@ -9,7 +9,7 @@ from darknet_py.formats.cfg import Section
 from darknet_py.formats.text import read_lines, resolve, unquote
 
 _KEYS = ("classes", "train", "valid", "test", "names", "labels", "top", "backup", "saveweights", "savelast")
-_RARE_KEYS = ("results", "eval", "map", "difficult", "leaves")
+_RARE_KEYS = ("results", "eval", "map", "difficult", "leaves", "start")
 
 
 class DataFile(Section):

@@ -63,7 +63,7 @@ def create_project(folder: Path, like: Engine, weights: Path | None, data: Path,
         (draft / "net.cfg").write_text(cfg_text(engine.cfg), "utf-8")
         if weights:
             engine.save(draft / "start.weights")
-        _write_data(draft, folder, collection.names, items, task)
+        _write_data(draft, folder, collection.names, items, task, bool(weights))
         if folder.exists():  # perhaps as the working directory, which must not be replaced
             for path in draft.iterdir():
                 path.rename(folder / path.name)
@@ -83,7 +83,7 @@ def _copy(old: Engine, new: Engine, index: int) -> bool:
     return fits
 
 
-def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], task: str) -> None:
+def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], task: str, pretrained: bool) -> None:
     """Paths are absolute, so that Darknet too can be started from anywhere."""
     lists: dict[str, list[str]] = {}
     find_class = ClassFinder(names)
@@ -112,6 +112,8 @@ def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], 
     }
     if task == "classify":
         keys |= {"labels": folder / "net.names", "top": min(5, max(1, len(names) // 2))}
+    if pretrained:
+        keys["start"] = folder / "start.weights"
     files = {f"{split}.txt": paths for split, paths in lists.items()} | {"net.names": names}
     files["net.data"] = [f"{key} = {value}" for key, value in (keys | {"backup": folder / "backup"}).items()]
     (draft / "backup").mkdir()

@@ -129,6 +129,17 @@ def _resumes(engine: Engine, weights: Path, clear: bool) -> bool:
     return resumes
 
 
+def _project_start(engine: Engine, source: Source) -> Path | None:
+    """A project's pretrained weights. A cfg from another folder may borrow its data, and they are not for that."""
+    data = source.data
+    if not data or engine.layout.faults or not data.path.parent.samefile(engine.cfg.path.parent):
+        return None
+    if start := data.file("start"):
+        data.remark("start", "training starts from these. For random weights, remove this line.")
+        check_weights(engine, start)
+    return start
+
+
 def prepare(
     engine: Engine, data: Path | None, weights: Path | None, backup: Path | None, clear: bool, validate: bool | None,
     faults: list[str], team: Team = ALONE,
@@ -152,6 +163,7 @@ def prepare(
         splits = dict.fromkeys(["train", "valid"] if source.has("valid") else ["train"])
         examples = open_examples(engine, source, splits, team.leads, faults, optional=() if validate else ("valid",))
         source.integer("saveweights", 1), source.integer("savelast", 1)
+        weights = weights or _project_start(engine, source)
     raise_all(faults)
     if team.leads:
         team.gather(None)
