@@ -6,19 +6,9 @@ from darknet_py.backends.cpu import winograd
 from darknet_py.backends.cpu.blocks import even_share, into, matrices, multiply, panel_width
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
 from darknet_py.backends.cpu.winograd_tiles import POINTS, SKEW, locate, tile_count, transform_inputs, transform_tile
-from darknet_py.backends.cpu.winograd_transforms import (
-    both_sides,
-    output_to_points,
-    points_to_weights,
-)
+from darknet_py.backends.cpu.winograd_transforms import both_sides, output_to_points, points_to_weights
 from darknet_py.jit.kernel import TrainingKernel
-from darknet_py.jit.simd import (
-    LANES,
-    Floats,
-    load,
-    local_vectors,
-    prefetch,
-)
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, prefetch
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights

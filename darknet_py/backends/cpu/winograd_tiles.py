@@ -1,21 +1,7 @@
 """How Winograd cuts an image into tiles of 4x4 outputs, and turns their pixels into points."""
 
-from darknet_py.backends.cpu.winograd_transforms import (
-    Transform,
-    both_sides,
-    input_to_points,
-    strided_input_to_points,
-)
-from darknet_py.jit.simd import (
-    LANES,
-    Floats,
-    load,
-    local_vectors,
-    outlined,
-    prefetch,
-    splat,
-    store,
-)
+from darknet_py.backends.cpu.winograd_transforms import Transform, both_sides, input_to_points, strided_input_to_points
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
 from darknet_py.plan.correlation import Geometry
 from darknet_py.rounding import ceil_div
 
