@@ -61,7 +61,7 @@ def test_any_geometry(backend, data):
 
 @settings(max_examples=60)
 @given(data=st.data())
-def test_winograd_at_stride_2_with_any_border(cpu, data):
+def test_cpu_winograd_at_stride_2_with_any_border(cpu, data):
     def draw(low, high):
         return data.draw(st.integers(low, high))
 
