@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.backends.cpu.blocks import even_share, into, launch, matrices, multiply, panel_width
+from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, panel_width
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.packing import packed
@@ -83,11 +83,16 @@ class Winograd(NamedTuple):
     filters: int
 
 
+def _planes(a: Winograd, tiles: int) -> tuple[int, int, int]:
+    """Floats from one point to the next: in a chunk of inputs, in one of weights, and in the sums."""
+    return tiles * a.chunk + SKEW, a.chunk * a.width + SKEW, tiles * a.width + SKEW
+
+
 @Kernel
 def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
     panel, chunk = divmod(task, ceil_div(a.g.channels, a.chunk))
     weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
-    plane = a.chunk * a.width + SKEW
+    _, plane, _ = _planes(a, a.tiles)
     channels = min(a.chunk, a.g.channels - chunk * a.chunk)
     transform_weights(a.g, weights, channels, a.width, a.weight_points + task * POINTS * plane, plane, 0)
 
@@ -99,9 +104,7 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
     part, block = divmod(task, ceil_div(tile_count(g), a.tiles))
     first = block * a.tiles
     count = min(a.tiles, tile_count(g) - first)
-    input_plane = count * a.chunk + SKEW
-    weight_plane = a.chunk * a.width + SKEW
-    sum_plane = count * a.width + SKEW
+    input_plane, weight_plane, sum_plane = _planes(a, count)
     side, sum_side = point_sides(g)
     sums, inputs = scratch, scratch + sum_side * sum_side * sum_plane
     own_weights = inputs + chunks * side * side * input_plane
@@ -124,34 +127,34 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 transform_weights(g, taps, channels, a.width, weights, weight_plane, early)
                 ahead, ahead_step = taps + channels * (9 + early) * a.width, channels * a.width * (9 - early) // POINTS
             points = inputs + chunk * side * side * input_plane
-            factors = matrices(columns, channels, points, a.chunk, 1, weights, a.width)
-            _multiply_points(g, first, count, factors, sums, chunk > 0, ahead, ahead_step)
+            _multiply_points(a, first, count, channels, columns, points, weights, sums, chunk > 0, ahead, ahead_step)
         for t in range(count):
             _write_tile(g, a.out, first + t, sums + t * a.width, sum_plane, column, columns)
 
 
 def _multiply_points(
-    g: Geometry, first: int, count: int, f: Factors, sums: Floats, accumulate: bool, ahead: Floats, ahead_step: int
-) -> None:
-    """sums[point][tile][filter], from factors that describe the first point.
+    a: Winograd, first: int, count: int, channels: int, columns: int, inputs: Floats, weights: Floats, sums: Floats,
+    accumulate: bool, ahead: Floats, ahead_step: int,
+) -> None:  # fmt: skip
+    """sums[point][tile][filter], from one chunk of inputs[point][tile][channel] and weights[point][channel][filter].
 
     At stride 2, each sum but a side's first also takes the odd point that is 4 further on, times weight 5.
     """
+    g, fetched = a.g, 0
     side, sum_side = point_sides(g)
-    input_plane, weight_plane, sum_plane = count * f.a_row + SKEW, f.a_row * f.b_row + SKEW, count * f.b_row + SKEW
-    fetched = 0
+    input_plane, weight_plane, sum_plane = _planes(a, count)
     for i in range(sum_side):
         low, high = _tiles_needing(g, i, first, count)
         for j in range(sum_side):
-            target = sums + ((i * sum_side + j) * sum_plane + low * f.b_row)
+            target = sums + ((i * sum_side + j) * sum_plane + low * a.width)
             for odd_row in range(g.stride_y if i else 1):
-                points = f.a + (((i + 4 * odd_row) * side + j) * input_plane + low * f.a_row)
-                weights = f.b + ((5 if odd_row else i) * 6 + j) * weight_plane
+                points = inputs + (((i + 4 * odd_row) * side + j) * input_plane + low * a.chunk)
+                kernels = weights + ((5 if odd_row else i) * 6 + j) * weight_plane
                 factors = Factors(
-                    f.columns, f.depth, points, f.a_row, 1, weights, f.b_row,
+                    columns, channels, points, a.chunk, 1, kernels, a.width,
                     g.stride_x if j else 1, 4 * input_plane, (5 - j) * weight_plane,
                 )  # fmt: skip
-                sink = into(target, f.b_row, accumulate or odd_row > 0)
+                sink = into(target, a.width, accumulate or odd_row > 0)
                 multiply(high - low, factors, sink, ahead + fetched * ahead_step, ahead_step)
                 fetched = min(fetched + 1, POINTS - 1)
 
