@@ -41,9 +41,13 @@ def backend(request, cpu, cuda_in):
     return cpu if request.param == "cpu" else cuda_in(request.param[-4:])
 
 
+def worst_error(backend, case):
+    return np.max(verification.errors_against_reference(backend, case))  # Python's max would drop a NaN
+
+
 @pytest.mark.parametrize("case", LARGE, ids=str)
 def test_large_shapes(backend, case):
-    assert max(verification.errors_against_reference(backend, case)) < 3e-5
+    assert worst_error(backend, case) < 3e-5
 
 
 @settings(max_examples=150)
@@ -56,7 +60,7 @@ def test_any_geometry(backend, data):
     window = draw(1, 5), draw(1, 3), draw(1, 3), draw(0, 5)
     case = Case(draw(1, 3), channels * groups, draw(1, 14), draw(1, 14), filters * groups, *window, groups)
     assume(min(case.shapes[2]) > 0)
-    assert max(verification.errors_against_reference(backend, case)) < 1e-4
+    assert worst_error(backend, case) < 1e-4
 
 
 @settings(max_examples=60)
@@ -67,7 +71,7 @@ def test_cpu_winograd_at_stride_2_with_any_border(cpu, data):
 
     groups = draw(1, 2)
     sizes = draw(1, 2), draw(12, 40) * groups, draw(26, 50), draw(26, 50), draw(12, 70) * groups
-    assert max(verification.errors_against_reference(cpu, Case(*sizes, 3, 2, 1, draw(0, 3), groups))) < 3e-5
+    assert worst_error(cpu, Case(*sizes, 3, 2, 1, draw(0, 3), groups)) < 3e-5
 
 
 def test_verify_dilated_passes(backend, monkeypatch):

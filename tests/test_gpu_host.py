@@ -140,7 +140,7 @@ def test_a_wrong_fast_path_is_left_out_with_a_remark(checked, caplog, path, edit
     device = EmulatedDevice("bf16", edit)
     backend = checked(device)
     assert backend.fast_paths == device.fast_paths - {path}
-    assert max(errors_against_reference(backend, Case(2, 64, 9, 9, 64, 3, 1, 1, 1, 1))) < 1e-6
+    assert np.max(errors_against_reference(backend, Case(2, 64, 9, 9, 64, 3, 1, 1, 1, 1))) < 1e-6
     device.launched.clear()
     assert checked(device).fast_paths == backend.fast_paths and not device.launched
     assert caplog.text.count(f"Doing without {path}") == 2
@@ -228,7 +228,7 @@ from darknet_py import Network
 gpu, cpu = (Network.load("cfg/fashion.cfg", device=device) for device in ("cuda", "cpu"))
 inputs = [np.random.default_rng(n).random((n, 1, 28, 28), np.float32) for n in (1, 2, 3, 4, 1)]
 with ThreadPoolExecutor(3) as pool:
-    print(max(abs(y[11] - cpu.forward(x)[11]).max() for x, y in zip(inputs, pool.map(gpu.forward, inputs))))
+    print(np.max([abs(y[11] - cpu.forward(x)[11]) for x, y in zip(inputs, pool.map(gpu.forward, inputs))]))
 """
     assert float(stand_in("-c", script).stdout) < 1e-5
 

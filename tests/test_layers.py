@@ -13,6 +13,9 @@ from darknet_py import Network
 from darknet_py.engine.learner import Learner
 from darknet_py.formulas.activations import ACTIVATIONS
 from darknet_py.layers.table import LAYERS
+from darknet_py.plan.gradients import backward_pass
+from darknet_py.plan.primitives import Seed, Softmax
+from darknet_py.plan.tensor import Tensor
 
 # {c} is the number of channels, which a 1x1 convolution in front provides; so its gradient tests the input's.
 CONV = "[convolutional] activation=tanh"
@@ -71,6 +74,9 @@ CASES = [
     "[upsample] [shortcut] from=0",
     f"{SAME} [shortcut] from=0 weights_type=per_channel",
     f"{SAME} [shortcut] from=0,1 weights_type=per_feature",
+    f"{CONV} filters=5 size=3 pad=1 stride=2 [shortcut] from=0 weights_type=per_feature",
+    f"{CONV} filters=2 size=3 [upsample] [shortcut] from=1,0 weights_type=per_feature",
+    f"{CONV} filters=5 size=3 pad=1 stride=2 [shortcut] from=0 weights_type=per_channel",
     f"{SAME} [sam] from=0 activation=tanh",
     "[avgpool] [scale_channels] from=0",
     f"{CONV} filters=1 size=1 [scale_channels] from=0 scale_wh=1",
@@ -87,7 +93,7 @@ CASES = [
 ]
 NEEDS_EVEN_SIDES = ("reorg", "stride=-2", "crop")
 # For an output, the loss, a gradient, and what is left of a gradient that cancels. fp16 keeps 11 bits.
-TOLERANCES = {"fp32": (1e-4, 2e-3, 5e-3, 5e-6), "fp16": (4e-3, 2e-3, 2e-2, 1e-3)}
+TOLERANCES = {"fp32": (1e-4, 4e-5, 1e-4, 5e-6), "fp16": (4e-3, 2e-3, 2e-2, 1e-3)}
 
 
 def check_against_reference(backend, layers, channels, batch, height, width, seed=0):
@@ -125,7 +131,7 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
                 ends[0][layer.index][index] += 1e-8 * direction
                 ends[1][layer.index][index] -= 1e-8 * direction
                 slope, size = (loss(ends[0]) - loss(ends[1])) / 2e-8, np.linalg.norm(delta) + floor * delta.size**0.5
-                assert -(delta * direction).sum() == pytest.approx(slope, rel=2e-3, abs=of_gradient * size), (
+                assert -(delta * direction).sum() == pytest.approx(slope, rel=of_loss, abs=of_gradient * size), (
                     text,
                     layer.index,
                     index,
@@ -220,3 +226,9 @@ def test_forward_takes_arrays_in_any_layout(backend, shape):
     spaced, last = np.repeat(x, 2, 3)[..., ::2], nhwc(x).transpose(0, 3, 1, 2)
     for given in (x, x.astype(np.float64), np.asfortranarray(x), spaced, last, x[::-1, ::-1].copy()[::-1, ::-1]):
         np.testing.assert_array_equal(network.forward(given)[0], 2 * x)
+
+
+def test_a_primitive_without_a_gradient_rule_is_an_error():
+    x, y, delta = Tensor.new(2, 3), Tensor.new(2, 3), Tensor.new(2, 3)
+    with pytest.raises(NotImplementedError, match="Softmax"):
+        backward_pass([Softmax(x, y), Seed(y, delta)], [x], -1)

@@ -46,22 +46,49 @@ def saved(content, may_fail=True):
         yield path
 
 
-@given(data=st.data())
-def test_an_edited_cfg_is_refused_or_runs(cpu, data):
-    lines = list(data.draw(st.sampled_from(CFGS)))
-    for _ in range(data.draw(st.integers(1, 4))):
-        at = data.draw(st.integers(0, len(lines) - 1))
-        new_value = st.builds(f"{lines[at].split('=')[0]}=".__add__, VALUES)
-        lines[at : at + data.draw(st.integers(0, 1))] = data.draw(st.lists(st.one_of(new_value, LINES), max_size=2))
-    with saved("\n".join(lines).encode(errors="replace")) as path:
+def outputs_of(cpu, lines):
+    """On a fixed input, or None for a network too large to try."""
+    with saved("\n".join(lines).encode(errors="replace"), may_fail=False) as path:
         engine = Engine(read_cfg(path), cpu)
-        s = engine.settings
-        if max(engine.layout.words, *(max(layer.x.size, layer.y.size) for layer in engine.layout.layers)) < 1e6:
-            engine.load(None)
-            outputs = Network(engine).forward(np.zeros((2, s.channels, s.height, s.width), np.float32))
-            assert all(len(output) == 2 for output in outputs.values())
-            check_trainable(engine)
-            assert training_words(engine, 2, s.height, s.width) > 0
+    s = engine.settings
+    if max(engine.layout.words, *(max(layer.x.size, layer.y.size) for layer in engine.layout.layers)) >= 1e6:
+        return None
+    engine.load(None)
+    with contextlib.suppress(DarknetError):
+        check_trainable(engine)
+        assert training_words(engine, 2, s.height, s.width) > 0
+    return Network(engine).forward(np.random.default_rng(0).random((2, s.channels, s.height, s.width), np.float32))
+
+
+def test_an_edited_cfg_is_refused_or_runs(cpu):
+    ran, refused = [], []
+
+    @given(data=st.data())
+    def try_edits(data):
+        lines = list(data.draw(st.sampled_from(CFGS)))
+        for _ in range(data.draw(st.integers(1, 4))):
+            at = data.draw(st.integers(0, len(lines) - 1))
+            new_line = st.one_of(st.builds(f"{lines[at].split('=')[0]}=".__add__, VALUES), LINES)
+            lines[at : at + data.draw(st.integers(0, 1))] = data.draw(st.lists(new_line, max_size=2))
+        try:
+            if outputs := outputs_of(cpu, lines):
+                ran.append(lines)
+                assert all(len(output) == 2 for output in outputs.values())
+        except DarknetError as error:
+            refused.append(lines)
+            assert "file" in str(error)  # its name
+
+    try_edits()
+    assert min(len(ran), len(refused)) > (len(ran) + len(refused)) / 8
+
+
+@given(data=st.data())
+def test_a_harmless_edit_changes_nothing(cpu, data):
+    clean = data.draw(st.sampled_from(CFGS))
+    forms = ["  {}\t", "{} # note=1", "{}\r", "{}\n; remark", "{}\n\n", "{}\nno_such_key=7"]
+    edited = [data.draw(st.sampled_from(forms)).format(line) if line and line[0] != "#" else line for line in clean]
+    np.testing.assert_equal(outputs_of(cpu, edited), expected := outputs_of(cpu, clean))
+    assert expected
 
 
 @given(
