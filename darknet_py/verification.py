@@ -92,7 +92,7 @@ def compute(backend: Backend, case: Case, *arrays: np.ndarray) -> list[np.ndarra
     ]
     executable = Executable(backend, [ops], [x, weights, dy, dx, dweights, y])
     executable.allocate({})
-    for tensor, array in zip((x, weights, dy), given, strict=True):
+    for tensor, array in zip((x, weights, dy, dweights), [*given, np.zeros_like(given[1])], strict=True):
         executable.write(tensor, array)
     executable.stages[0]()
     return [executable.read(t).transpose(np.argsort(orders[i])) for t, i in ((y, 2), (dx, 0), (dweights, 1))]

@@ -6,6 +6,7 @@ from typing import Any
 
 from darknet_py.plan import primitives as p
 from darknet_py.plan.fusion import count_readers
+from darknet_py.plan.loops import within_limits
 from darknet_py.plan.tensor import Buffer, Tensor
 
 
@@ -20,6 +21,8 @@ def backward_pass(forward: Sequence[p.Primitive], trained: Iterable[Tensor], fir
         deltas.layer = op.layer
         if rule := _RULES.get(type(op)):
             rule(deltas, op)
+        elif any(map(deltas.get, op.outputs())):
+            raise NotImplementedError(f"Layer {op.layer} needs the gradient of {type(op).__name__}, which has no rule.")
     return deltas.ops
 
 
@@ -79,7 +82,8 @@ class Deltas:
             self.shared.add(a.buffer)
         else:
             delta, addend = self.target(tensor)
-            self.emit(p.Contract(delta, a, b, scale, addend))
+            for op in within_limits(p.Contract(delta, a, b, scale, addend)):
+                self.emit(op)
 
     def scratch(self, tensor: Tensor) -> Tensor:
         return replace(tensor, buffer=Buffer(tensor.buffer.size))
@@ -153,7 +157,7 @@ def _redirect(d: Deltas, op: p.Redirect) -> None:
     d.add(op.to, delta, op.factor, op.limit)
 
 
-# Softmax has no rule: as in Darknet, its delta is redirected to the logits.
+# No delta reaches the others. Softmax's is redirected to the logits, and Activate's rule covers its norm.
 _RULES: dict[type, Callable[[Deltas, Any], None]] = {
     p.Convolve: _convolve,
     p.ConvolveBackwardData: _deconvolve,
