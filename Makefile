@@ -61,4 +61,4 @@ demo-detector: .venv/has-product
 	$(BIN)/darknet-py test cfg/fashion-detector.cfg $(SAMPLE)/fashion-detector_final.weights
 	cp $(SAMPLE)/fashion-detector_final.weights data/fashion-detector.weights
 	$(BIN)/python -c "from pathlib import Path; from darknet_py.datasets.sample import compose_scene; \
-		from darknet_py.formats.images import write_image; write_image(Path('data/scene.png'), compose_scene('valid', 1))"
+		from darknet_py.formats.images import write_picture; write_picture(Path('data/scene.png'), compose_scene('valid', 1))"

@@ -30,9 +30,9 @@ import parts
 from contenders import Step, Work
 
 from darknet_py.datasets.sample import compose_scene
-from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES
-from darknet_py.resources import shipped
+from darknet_py.support.resources import shipped
+from darknet_py.support.threads import thread_count
 
 SHARED = Path(os.environ.get("DARKNET_PY_SHARED", "shared")).resolve()
 FASTEST = SHARED / "models/yolo-fastest/yolo-fastest-1.1.cfg"

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
+from darknet_py.api.network import Network
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.loader import Loader
-from darknet_py.devices import open_backend
 from darknet_py.engine.core import Engine
-from darknet_py.engine.learner import Learner, training_words
+from darknet_py.engine.devices import open_backend
+from darknet_py.engine.learner import Learner, training_bytes
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.images import read_image
-from darknet_py.jit.pool import thread_count
-from darknet_py.network import Network
-from darknet_py.prefetch import OneAhead
+from darknet_py.layers.model import Model
+from darknet_py.support.threads import thread_count
+from darknet_py.support.workers import OneAhead
 
 Step = Callable[[], object]
 
@@ -44,12 +45,12 @@ class Work(NamedTuple):
         cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5, **size})
         for section in cfg.layers:
             section.options.pop("random", None)  # everyone runs at the cfg's size
-        return Engine(cfg, open_backend(device, "fp32" if device == "cpu" else "bf16"))
+        return Engine(Model(cfg), open_backend(device, "fp32" if device == "cpu" else "bf16"))
 
     @property
     def operations(self) -> int:
         """Of one forward pass, with every convolution done directly."""
-        return self.batch * sum(layer.operations for layer in self.engine().layout.layers)
+        return self.batch * sum(layer.operations for layer in self.engine().model.layers)
 
     def input(self) -> np.ndarray:
         s = self.engine().settings
@@ -61,7 +62,7 @@ class Work(NamedTuple):
 
         torch.set_num_threads(thread_count())
         torch.backends.cudnn.benchmark = True
-        layout = self.engine().layout
+        layout = self.engine().model
         model = Twin(layout.layers, layout.graph.ops).to(self.device, memory_format=torch.channels_last)
         if compiled:
             model.compile()
@@ -78,7 +79,7 @@ def train_ours(work: Work, ready: bool = False) -> Step:
     engine.load(None)
     boxes = np.random.default_rng(0).uniform((0, 0.2, 0.2, 0.05, 0.05), (1, 0.8, 0.8, 0.4, 0.4), (len(paths), 7, 5))
     boxes[..., 0] = 0
-    truth = list(boxes) if engine.layout.heads else [index % 10 for index in range(len(paths))]
+    truth = list(boxes) if engine.model.heads else [index % 10 for index in range(len(paths))]
     examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
     learner, batches = Learner(engine), OneAhead(Loader(engine, examples, 0).batches(0))
     first = next(batches)
@@ -88,14 +89,14 @@ def train_ours(work: Work, ready: bool = False) -> Step:
 
     if work.device == "cpu":
         return step
-    return OnGpu(step, lambda: 4 * training_words(engine, work.batch, *first[0].shape[1:3]) + first[0].nbytes)
+    return OnGpu(step, lambda: training_bytes(engine, work.batch, *first[0].shape[1:3]) + first[0].nbytes)
 
 
 def train_pytorch(work: Work, compiled: bool = False) -> Step:
     """On a ready tensor. A detector's loss is only the mean square of its heads, which favours PyTorch."""
     import torch
 
-    model, detects = work.twin(compiled), bool(work.engine().layout.heads)
+    model, detects = work.twin(compiled), bool(work.engine().model.heads)
     x = torch.from_numpy(work.input()).to(work.device, memory_format=torch.channels_last)
     labels = torch.arange(work.batch, device=work.device) % 10
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4)

@@ -40,22 +40,22 @@ def operations(op: p.Primitive) -> int:
 def main(cfg: Path, batch: int, device: str, tflops: float, gbps: float) -> None:
     engine = Work(cfg, batch, device, Path()).engine(device)
     engine.load(None)
-    s, backend, freeze = engine.settings, engine.backend, Freezer(engine.layout.layers, 0).at(1)
+    s, backend, freeze = engine.settings, engine.backend, Freezer(engine.model.training()).at(1)
     plan = StepPlan(engine, StepShape(batch, s.height, s.width, True, freeze, LossScale.first(engine)))
     ops = [*plan.forward, *plan.backward]
-    executable, halves = Executable(backend, [[op] for op in ops], plan.kept), backend.lowering(ops, plan.kept).halves
-    engine.start(executable, plan.blueprint, {name: backend.allocate(engine.layout.words) for name in state_arrays(s)})
+    executable = Executable(backend, [[op] for op in ops], plan.kept)
+    engine.start(executable, plan.model, {name: backend.allocate(engine.model.floats) for name in state_arrays(s)})
     executable.prepare()
 
     rows = []
-    for op, stage in zip(ops, executable.stages, strict=True):
+    for op, parts, stage in zip(ops, executable.primitives, executable.stages, strict=True):
         for count in (2, REPEATS):  # the first are to warm up
             began = time.perf_counter()
             for _ in range(count):
                 stage()
             engine.values.read(0, 1)  # waits for the device
         took = (time.perf_counter() - began) / REPEATS
-        moved = sum(t.size * (2 if t.buffer in halves else 4) for t in (*op.inputs(), *op.outputs()))
+        moved = sum(t.size * t.dtype.itemsize for part in parts for t in (*part.inputs(), *part.outputs()))
         rows.append((took, max(operations(op) / tflops * 1e-12, moved / gbps * 1e-9), op))
     click.echo(
         f"{backend.name}: {1e3 * sum(r[0] for r in rows):.2f} ms, and a floor of {1e3 * sum(r[1] for r in rows):.2f}"

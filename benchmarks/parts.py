@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_py.api.network import Network
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.loader import Loader
-from darknet_py.devices import open_backend
 from darknet_py.engine.core import Engine
+from darknet_py.engine.devices import open_backend
 from darknet_py.engine.learner import Learner
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.images import read_image
-from darknet_py.network import Network
+from darknet_py.layers.model import Model
 from darknet_py.training import metrics
 
 CONV = "[convolutional] filters=128 size=3 pad=1 activation=leaky"
@@ -41,7 +42,7 @@ def seconds(run: Callable[[], object], repeats: int = 5) -> float:
 
 
 def _engine(cfg: Path, weights: Path | None = None, **overrides: object) -> Engine:
-    (engine := Engine(read_cfg(cfg, overrides), open_backend("cpu"))).load(weights)
+    (engine := Engine(Model(read_cfg(cfg, overrides)), open_backend("cpu"))).load(weights)
     return engine
 
 
@@ -53,7 +54,7 @@ def layer_rows(folder: Path) -> Iterator[tuple[str, str]]:
         engine = _engine(cfg)
         engine.infer(np.ones((1, 52, 52, 128), np.float32), [0])
         ((executable, *_),) = engine._plans.values()
-        took, operations = seconds(executable.stages[0], 50), engine.layout.last.operations
+        took, operations = seconds(executable.stages[0], 50), engine.model.last.operations
         yield f"layer {title}", f"{1e3 * took:.2f} ms" + f", {1e-9 * operations / took:.0f} GFLOP/s" * bool(operations)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from darknet_py.layers.site import Layer
+from darknet_py.layers.layer import Layer
 from darknet_py.plan.primitives import Convolve, Pool, Primitive
 
 ACTIVATIONS = {

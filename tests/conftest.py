@@ -11,7 +11,7 @@ from helpers import run_cli
 from hypothesis import settings
 from projects import make_project, train_words
 
-from darknet_py.devices import open_backend
+from darknet_py.engine.devices import open_backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.register_profile("fuzz", deadline=None, database=None, max_examples=int(os.environ.get("FUZZ_EXAMPLES", "1")))

@@ -59,8 +59,8 @@ class EmulatedDevice:
         self.precision, self.library, self.launched = precision, load_library(precision, edit), set()
         self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES] * (precision != "fp32")])
 
-    def allocate(self, words):
-        return HostMemory(words)
+    def allocate(self, floats):
+        return HostMemory(floats)
 
     def bind(self, calls, replay):
         def run():

@@ -41,10 +41,10 @@ def guarded(monkeypatch):
     made, own, locate = [], {}, Executable._locate
 
     def alone(self, buffer):
-        if buffer.home:
+        if buffer.persistent:
             return locate(self, buffer)
         if (self, buffer) not in own:
-            own[self, buffer] = GuardedMemory(-(-buffer.size // 2) if buffer in self._halves else buffer.size)
+            own[self, buffer] = GuardedMemory(buffer.dtype.floats_for(buffer.size))
         return own[self, buffer], 0
 
     def scratch(count):

@@ -6,9 +6,12 @@ from pathlib import Path
 import numpy as np
 from click.testing import CliRunner
 
+from darknet_py import Network
 from darknet_py.cli.main import main
 from darknet_py.engine.core import Engine
 from darknet_py.formats.cfg import read_cfg
+from darknet_py.layers.model import Model
+from darknet_py.tasks.table import task_for
 
 ROOT = Path(__file__).parent.parent
 RECORDED = ROOT / "tests" / "recorded"
@@ -20,7 +23,7 @@ def write_cfg(path, text):
 
 
 def engine_from_file(backend, cfg, weights=None, **overrides):
-    engine = Engine(read_cfg(cfg, overrides), backend)
+    engine = Engine(Model(read_cfg(cfg, overrides)), backend)
     engine.load(weights)
     return engine
 
@@ -30,10 +33,14 @@ def engine_from_text(backend, text, **overrides):
         return engine_from_file(backend, write_cfg(Path(folder, "net.cfg"), text), **overrides)
 
 
+def network_of(engine):
+    return Network(task_for(engine))
+
+
 def randomise(engine, seed=0):
     """Moves biases, scales and statistics off their neutral starting values."""
     values, random = engine.read_values(), np.random.default_rng(seed)
-    for parameter in engine.layout.parameters:
+    for parameter in engine.model.parameters:
         if parameter.role != "weights":
             values[parameter.span] += random.uniform(-0.3, 0.3, parameter.tensor.size)
     engine.values.write(0, values)
@@ -44,7 +51,7 @@ def randomise(engine, seed=0):
 def arrays_of(engine, values=None):
     """For each layer, its arrays as a .weights file holds them, in float64."""
     values = engine.read_values() if values is None else values
-    return [[p.in_file_order(values).astype(np.float64) for p in layer.parameters] for layer in engine.layout.layers]
+    return [[p.in_file_order(values).astype(np.float64) for p in layer.parameters] for layer in engine.model.layers]
 
 
 def run_cli(*words, status=0, stdin=None):

@@ -13,7 +13,8 @@ from helpers import engine_from_text
 from darknet_py.datasets import loader
 from darknet_py.datasets.colour import recoloured
 from darknet_py.datasets.examples import Examples
-from darknet_py.datasets.loader import Loader, input_size
+from darknet_py.datasets.loader import Loader
+from darknet_py.tasks.table import task_for
 
 CLASSIFIER = "[net] batch=32 width=32 height=32 channels=3 [avgpool] [softmax]"
 DETECTOR = "[net] batch=48 width=96 height=64 channels=3 max_batches=1000 [convolutional] filters=8 [yolo] classes=3"
@@ -21,7 +22,7 @@ DETECTOR = "[net] batch=48 width=96 height=64 channels=3 max_batches=1000 [convo
 
 def batches(cpu, text, images, truth, count=1, first=0, **options):
     examples = Examples([""] * len(images), truth, images.__getitem__)
-    with closing(Loader(engine_from_text(cpu, text, **options), examples, 3).batches(first)) as source:
+    with closing(Loader(task_for(engine_from_text(cpu, text, **options)), examples, 3).batches(first)) as source:
         return [next(source) for _ in range(count)]
 
 
@@ -123,5 +124,5 @@ def test_blur_and_noise(cpu):
 
 def test_random_sizes(cpu):
     engine = engine_from_text(cpu, f"{DETECTOR} random=1", width=416, height=416)
-    sizes = [input_size(engine, 1, iteration)[0] for iteration in range(1000)]
+    sizes = [task_for(engine).input_size(1, iteration)[0] for iteration in range(1000)]
     assert sizes[0] == sizes[-1] == 608 and set(sizes) == set(range(320, 609, 32)) and sizes[20:30] == [sizes[20]] * 10

@@ -7,9 +7,9 @@ from helpers import run_cli
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from darknet_py import verification
-from darknet_py.cli import verifying
-from darknet_py.verification import Case
+from darknet_py.api import tools
+from darknet_py.engine import verification
+from darknet_py.engine.verification import Case
 
 LARGE = [
     Case(3, 3, 70, 67, 32, 3, 1, 1, 1, 1),
@@ -75,13 +75,13 @@ def test_cpu_winograd_at_stride_2_with_any_border(cpu, data):
 
 
 def test_verify_dilated_passes(backend, monkeypatch):
-    monkeypatch.setattr(verifying, "open_backend", lambda *_: backend)
+    monkeypatch.setattr(tools, "open_backend", lambda *_: backend)
     assert "All 49 cases" in run_cli("verify-dilated").stdout
 
 
 def test_verify_dilated_fails_on_a_wrong_kernel(monkeypatch):
     ignores_dilation = emulated(edit=("tap % g.taps_x * g.step_x", "tap % g.taps_x"))
-    monkeypatch.setattr(verifying, "open_backend", lambda *_: ignores_dilation)
+    monkeypatch.setattr(tools, "open_backend", lambda *_: ignores_dilation)
     rows = run_cli("verify-dilated", status=1).stdout.splitlines()
     assert all(row.endswith("ok") for row in rows if "rate 1" in row)
     assert all(row.endswith("MISS") for row in rows if "rate 2" in row and "groups 7" not in row)

@@ -10,14 +10,15 @@ import pytest
 from helpers import RECORDED, ROOT, engine_from_file, engine_from_text, randomise, run_cli
 from test_layers import CASES, CONV
 
-from darknet_py import Network, resizing
-from darknet_py.export import model, primitives
+from darknet_py import Network
+from darknet_py.export import onnx_model, primitives
 from darknet_py.formats.images import read_image
 from darknet_py.formulas.activations import ACTIVATIONS
+from darknet_py.tasks import resizing
 
 
 def assert_exports(engine):
-    assert model.difference_in_onnxruntime(engine, model.to_onnx(Network(engine))) < 1e-4
+    assert onnx_model.difference_in_onnxruntime(engine, onnx_model.to_onnx(Network(engine))) < 1e-4
 
 
 @pytest.mark.parametrize("folder", sorted((RECORDED / "forward").iterdir()), ids=lambda folder: folder.name)
@@ -59,8 +60,8 @@ def test_published_networks(cpu, shared, here, name, in_opencv):
             read_image(shared / "data/photos/dog.jpg"), engine.settings.width, engine.settings.height
         )
         net.setInput(x := np.ascontiguousarray(np.stack([image, image[::-1], image[:, ::-1]]).transpose(0, 3, 1, 2)))
-        found = net.forward(["boxes", "scores"] if engine.layout.heads else ["probabilities"])
-        for theirs, ours in zip(found, model.own_outputs(engine, x), strict=True):
+        found = net.forward(["boxes", "scores"] if engine.model.heads else ["probabilities"])
+        for theirs, ours in zip(found, onnx_model.own_outputs(engine, x), strict=True):
             np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4)
 
 

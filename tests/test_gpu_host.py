@@ -16,11 +16,12 @@ from emulation import EMULATOR, EmulatedDevice, emulated, kernel_names, library_
 from helpers import run_cli
 from projects import make_project
 
-from darknet_py import DarknetError, devices
+from darknet_py import DarknetError
 from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
 from darknet_py.backends.cuda.compiler import language_options, write_sources
-from darknet_py.errors import GpuFullError
-from darknet_py.verification import Case, errors_against_reference
+from darknet_py.engine import exercises, self_check
+from darknet_py.engine.verification import Case, errors_against_reference
+from darknet_py.support.errors import GpuFullError
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 SUPPORTED = {75, 80, 86, 90}
@@ -103,8 +104,10 @@ def test_tensor_cores_need_code_built_for_them(arch, capability, expected):
 def checked(monkeypatch):
     """As at a GPU's first use, with a cache of its own."""
     cache = {}
-    monkeypatch.setattr(devices, "storage", SimpleNamespace(recall=cache.get, remember=cache.__setitem__, digest=str))
-    return lambda device: devices.checked_backend(device, "")
+    monkeypatch.setattr(
+        self_check, "storage", SimpleNamespace(recall=cache.get, remember=cache.__setitem__, digest=str)
+    )
+    return lambda device: self_check.checked_backend(device, "")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
@@ -167,7 +170,7 @@ def test_a_fast_path_that_spoils_the_gpu_is_left_out_next_time(checked):
 def test_a_full_gpu_is_not_held_against_a_fast_path(checked, monkeypatch):
     device = EmulatedDevice("bf16")
     with monkeypatch.context() as patch:
-        patch.setattr(devices.trials, "difference", Mock(side_effect=GpuFullError("out of memory")))
+        patch.setattr(exercises, "single_layers", Mock(side_effect=[{}, GpuFullError("out of memory")]))
         with pytest.raises(GpuFullError):
             checked(device)
     assert checked(device).fast_paths == device.fast_paths

@@ -13,10 +13,10 @@ from helpers import run_cli
 from PIL import Image
 from projects import edit, make_project, train_words
 
-from darknet_py import drawing
 from darknet_py.datasets import survey
-from darknet_py.datasets.classes import ClassFinder
 from darknet_py.formats.images import read_image
+from darknet_py.tasks import drawing
+from darknet_py.tasks.classify.examples import ClassFinder
 
 pytestmark = pytest.mark.usefixtures("here")
 MAP = ["test", "net.cfg", "final.weights", "--data", "net.data"]

@@ -31,7 +31,9 @@ def test_a_wheel_has_everything_and_finds_it(tmp_path):
             [sys.executable, *words], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)}, text=True
         )
 
-    assert run("-c", "from darknet_py.resources import shipped; print(shipped('kernels'))").startswith(str(site))
+    assert run("-c", "from darknet_py.support.resources import shipped; print(shipped('kernels'))").startswith(
+        str(site)
+    )
     assert "1, 0.001: " in run("-m", "darknet_py", *["train", "cfg/fashion.cfg", "--batch", "4", "--max-batches", "1"])
 
 

@@ -19,13 +19,13 @@ def one_pass(backend, layers, truth=None, x=X, iteration=0, **overrides):
     engine = randomise(engine_from_text(backend, f"{NET} {layers}", **overrides))
     learner = Learner(engine)
     learner.iteration = iteration
-    truth = np.zeros((2, engine.layout.classes)) if truth is None else truth
+    truth = np.zeros((2, engine.model.classes)) if truth is None else truth
     learner.step(nhwc(x), truth)
     plan, _ = learner._bound
-    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.layout.words))
-    watched = plan.blueprint.layers[-2].y
+    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.model.floats))
+    watched = plan.model.layers[-2].y
     executable = Executable(backend, [plan.forward], [*plan.kept, watched])
-    engine.start(executable, plan.blueprint, {})
+    engine.start(executable, plan.model, {})
     learner.iteration = iteration
     images, now = next(learner._passes(nhwc(x), truth))
     plan.feed_images(executable, images)

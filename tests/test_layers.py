@@ -7,9 +7,8 @@ import re
 import numpy as np
 import pytest
 import reference
-from helpers import arrays_of, assert_close, engine_from_text, nhwc, randomise
+from helpers import arrays_of, assert_close, engine_from_text, network_of, nhwc, randomise
 
-from darknet_py import Network
 from darknet_py.engine.learner import Learner
 from darknet_py.formulas.activations import ACTIVATIONS
 from darknet_py.layers.table import LAYERS
@@ -106,7 +105,7 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
     text += "" if by_softmax else f" [cost] scale={gain}"
     engine, generator = randomise(engine_from_text(backend, text), seed), np.random.default_rng(seed)
     x, arrays = generator.standard_normal((batch, 2, height, width), np.float32), arrays_of(engine)
-    (output,) = Network(engine).forward(x).values()
+    (output,) = network_of(engine).forward(x).values()
     of_output, of_loss, of_gradient, of_largest = TOLERANCES[backend.precision]
     assert_close(output, reference.forward(text, arrays, x, training=False), of_output, text)
 
@@ -121,9 +120,9 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
     learner = Learner(engine)
     printed = learner.step(nhwc(x), target.reshape(batch, -1)).loss
     assert printed * batch == pytest.approx(loss(arrays) * (1 if by_softmax else 2), rel=of_loss), text
-    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.layout.words) / learner.scale.value / gain)
+    deltas = arrays_of(engine, learner.state["pending"].read(0, engine.model.floats) / learner.scale.value / gain)
     floor = of_largest / of_gradient * max(np.abs(delta).max() for own in deltas for delta in own)
-    for layer in engine.layout.layers:
+    for layer in engine.model.layers:
         for index in (i for i, parameter in enumerate(layer.parameters) if parameter.role != "statistic"):
             delta = deltas[layer.index][index]
             for direction in (generator.standard_normal(delta.shape), np.sign(delta)):
@@ -170,7 +169,7 @@ def test_activations_are_right_and_finite_far_from_zero(backend, name):
     x = np.float32([*np.linspace(-30.01, 30, 500), -89, 89, -1e4, 1e4, -1e30, 1e30]).reshape(1, 1, 1, -1)
     engine = engine_from_text(backend, f"[net] width={x.size} height=1 channels=1 [activation] activation={name}")
     expected = reference.ACTIVATIONS[name](x.astype(np.float64))
-    np.testing.assert_allclose(Network(engine).forward(x)[0], expected, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(network_of(engine).forward(x)[0], expected, rtol=1e-5, atol=1e-6)
 
 
 def random_layers(seed):
@@ -209,7 +208,7 @@ def test_random_networks_on_cuda_in_fp16(cuda_in, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_result_does_not_depend_on_the_batch(backend, seed):
     layers, channels, _, height, width = random_layers(seed)
-    network = Network(
+    network = network_of(
         randomise(engine_from_text(backend, f"[net] height={height} width={width} channels={channels} {layers}"))
     )
     x = np.random.default_rng(seed).standard_normal((5, channels, height, width), np.float32)
@@ -222,7 +221,7 @@ def test_a_result_does_not_depend_on_the_batch(backend, seed):
 @pytest.mark.parametrize("shape", [(2, 3, 5, 7), (1, 2, 1, 1), (3, 4, 6, 1), (2, 3, 1, 9), (1, 1, 4, 4), (2, 5, 3, 3)])
 def test_forward_takes_arrays_in_any_layout(backend, shape):
     text = "[net] channels={1} height={2} width={3} [upsample] stride=1 scale=2".format(*shape)
-    network, x = Network(engine_from_text(backend, text)), np.random.default_rng(0).random(shape, np.float32)
+    network, x = network_of(engine_from_text(backend, text)), np.random.default_rng(0).random(shape, np.float32)
     spaced, last = np.repeat(x, 2, 3)[..., ::2], nhwc(x).transpose(0, 3, 1, 2)
     for given in (x, x.astype(np.float64), np.asfortranarray(x), spaced, last, x[::-1, ::-1].copy()[::-1, ::-1]):
         np.testing.assert_array_equal(network.forward(given)[0], 2 * x)

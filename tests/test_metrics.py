@@ -5,7 +5,8 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from darknet_py.training.metrics import MapOptions, score_detections
+from darknet_py.tasks.detect.metrics import evaluate, match
+from darknet_py.tasks.task import Scoring
 
 A, B, NOWHERE = (0.2, 0.2, 0.2, 0.2), (0.7, 0.7, 0.2, 0.2), (0.5, 0.1, 0.1, 0.1)
 TRUTH = [np.float32([[0, *A], [0, *B]])]
@@ -13,21 +14,27 @@ TRUTH = [np.float32([[0, *A], [0, *B]])]
 FOUND = [np.float32([[*box, 1, score, 0] for box, score in ((A, 0.8), (B, 0.2), (A, 0.9), (NOWHERE, 0.3))])]
 
 
+def scored(found, truths, classes, difficult=None, **options):
+    scoring = Scoring(**options)
+    matches = [match(rows, truth, scoring, difficult) for rows, truth in zip(found, truths, strict=True)]
+    return evaluate(matches, truths, list("abcd"[:classes]), scoring)
+
+
 @pytest.mark.parametrize(("points", "expected"), [(0, 0.75), (11, (6 + 5 * 0.5) / 11)])
 def test_by_hand(points, expected):
-    report = score_detections(FOUND, TRUTH, 2, MapOptions(points=points))
-    assert report.ap == pytest.approx([expected, 0]) and report.mean_ap == pytest.approx(expected / 2)
-    assert (list(report.true_positives), list(report.false_positives)) == ([1, 0], [2, 0])
+    report = scored(FOUND, TRUTH, 2, points=points)
+    assert [row.ap for row in report.classes] == pytest.approx([expected, 0]) and report.map == pytest.approx(
+        expected / 2
+    )
+    assert [(row.tp, row.fp) for row in report.classes] == [(1, 2), (0, 0)]
 
 
 def test_a_difficult_box_excuses_a_detection():
-    assert score_detections(FOUND, TRUTH, 2, MapOptions(), [np.float32([[0, *NOWHERE]])]).ap[0] == pytest.approx(
-        0.5 + 1 / 3
-    )
+    assert scored(FOUND, TRUTH, 2, np.float32([[0, *NOWHERE]])).classes[0].ap == pytest.approx(0.5 + 1 / 3)
 
 
 def test_no_detections():
-    assert score_detections([np.zeros((0, 7), np.float32)], TRUTH, 2, MapOptions(coco=True)).mean_ap == 0
+    assert scored([np.zeros((0, 7), np.float32)], TRUTH, 2, coco=True).map == 0
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -58,5 +65,5 @@ def test_coco_agrees_with_pycocotools(seed):
     coco.createIndex()
     evaluation = COCOeval(coco, coco.loadRes(results), "bbox")
     evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
-    ours = score_detections(found, truths, 4, MapOptions(coco=True)).coco_ap[:3].mean(0)
+    ours = np.array(scored(found, truths, 4, coco=True).coco_by_overlap)
     assert [ours.mean(), ours[0], ours[5]] == pytest.approx(evaluation.stats[:3], abs=1e-9) and ours.mean() > 0.01

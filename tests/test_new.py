@@ -136,9 +136,9 @@ def test_heads_anchors_and_weights_follow_the_data(cpu, trained):
         engine_from_file(cpu, Path("net.cfg"), Path("final.weights")),
         engine_from_file(cpu, Path("my project/net.cfg"), Path("my project/start.weights")),
     )
-    assert (made.layout.classes, made.layout.layers[4].y.channels, made.seen) == (5, 20, 0)
+    assert (made.model.classes, made.model.layers[4].y.channels, made.seen) == (5, 20, 0)
     assert all(map(np.array_equal, arrays_of(old)[2], arrays_of(made)[2]))
-    (small, large), bias = made.layout.last_head.anchors * (48, 40), arrays_of(made)[4][0]
+    (small, large), bias = made.model.last_head.anchors * (48, 40), arrays_of(made)[4][0]
     assert 12 <= small.mean() < large.mean() <= 20 and bias[4] == pytest.approx(-4.6)
 
 

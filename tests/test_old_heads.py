@@ -31,7 +31,7 @@ def softmax(x):
 
 def deltas_of(cpu, text, raw):
     deltas = np.full_like(raw, np.nan)
-    cost = engine_from_text(cpu, text).layout.last_head.loss(raw, [TRUTH], 20000, deltas).cost
+    cost = engine_from_text(cpu, text).model.last_head.loss(raw, [TRUTH], 20000, deltas).cost
     return deltas, cost
 
 

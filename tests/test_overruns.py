@@ -6,7 +6,7 @@ from guards import guarded
 from test_convolution import LARGE, worst_error
 from test_layers import CASES, NEEDS_EVEN_SIDES, check_against_reference, random_layers
 
-from darknet_py.engine.self_check import _exercise
+from darknet_py.engine.exercises import small_network
 
 
 @pytest.mark.parametrize("case", LARGE, ids=str)
@@ -30,7 +30,7 @@ def test_random_networks(backend, monkeypatch, seed):
 
 
 def test_a_step_from_bytes_with_dropout_and_an_update(backend, monkeypatch):
-    plain = _exercise(backend)
+    plain = small_network(backend)
     with guarded(monkeypatch):
-        for name, found in _exercise(backend).items():
+        for name, found in small_network(backend).items():
             assert np.isfinite(found).all() and np.array_equal(found, plain[name]), name

@@ -5,24 +5,25 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from helpers import ROOT, arrays_of, assert_close, engine_from_file, engine_from_text, nhwc, run_cli
+from helpers import ROOT, arrays_of, assert_close, engine_from_file, engine_from_text, network_of, nhwc, run_cli
 from projects import make_project, train_words
 
-from darknet_py import DarknetError, Network, devices, verification
+from darknet_py import DarknetError, Network
 from darknet_py.backends.cuda.backend import CudaBackend
-from darknet_py.engine import scaling
+from darknet_py.engine import devices, scaling, verification
 from darknet_py.engine.core import Engine
-from darknet_py.engine.learner import Learner, training_words
-from darknet_py.errors import GpuFullError
+from darknet_py.engine.learner import Learner, training_bytes
+from darknet_py.engine.verification import Case
 from darknet_py.formats.cfg import read_cfg
+from darknet_py.layers.model import Model
 from darknet_py.plan import primitives as p
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import fuse
 from darknet_py.plan.gradients import backward_pass
 from darknet_py.plan.graph import Graph
 from darknet_py.plan.tensor import Tensor
+from darknet_py.support.errors import GpuFullError
 from darknet_py.training.checkpoints import read_state
-from darknet_py.verification import Case
 
 both_precisions = pytest.mark.parametrize("precision", ["bf16", "fp16"])
 NET = """[net] batch=4 subdivisions=2 width=8 height=8 channels=3 learning_rate=0.01 momentum=0.9 decay=0.01 {}
@@ -64,7 +65,7 @@ def test_cuda_rounds_each_sum_once_and_normalises_what_it_stored(cuda_in, precis
     stored = graph.multiply(sums)
     executable = Executable(backend, [graph.ops], [*inputs, y, stored])
     executable.allocate({})
-    executable._homes[""].write(0, np.full(executable.words, -1, np.int32))  # NaN in every format
+    executable._arrays[""].write(0, np.full(executable.floats, -1, np.int32))  # NaN in every format
     for tensor, array in zip(inputs, given, strict=True):
         executable.write(tensor, array.astype(np.float32))
     executable.stages[0]()
@@ -75,7 +76,7 @@ def test_cuda_rounds_each_sum_once_and_normalises_what_it_stored(cuda_in, precis
     assert_close(executable.read(norm[3]), pixels.var(0, ddof=1), 1e-4)
     normalised = (expected - pixels.mean(0)) / np.sqrt(pixels.var(0) + 1e-5) + 1
     assert_close(executable.read(y), normalised, 2**-8 if precision == "bf16" else 2**-10)
-    kernels = [launch.call[0].kernel for launch in executable._stages[0]]
+    kernels = [launch.call.kernel for launch in executable._stages[0]]
     assert any("norm_sums" in kernel for kernel in kernels) == (case.filters == 21)
 
 
@@ -85,7 +86,7 @@ def test_cuda_pools_halves_and_hands_back_their_deltas(cuda_in, precision, chann
     torch, graph, random = pytest.importorskip("torch"), Graph(), np.random.default_rng(0)
     values, deltas = random.integers(-40, 41, (2, 8, 12, channels)), random.integers(-8, 9, (2, 4, 6, channels))
     x, dy, one, zero = (
-        Tensor.new(*values.shape, home="values"),
+        Tensor.new(*values.shape, persistent="values"),
         Tensor.new(*deltas.shape),
         *map(Tensor.new, [channels] * 2),
     )
@@ -93,7 +94,7 @@ def test_cuda_pools_halves_and_hands_back_their_deltas(cuda_in, precision, chann
     y = graph.multiply(graph.pool(graph.pool(y, p.Window(2, 2, 2, 2), 4, 6), p.Window(3, 3, 1, 1, 1, 1), 4, 6))
     forward, backend = fuse(graph.ops, [y], training=True), cuda_in(precision)
     executable = Executable(backend, [forward + backward_pass([*forward, p.Seed(y, dy)], [x], -1)], [y, dy, one, zero])
-    executable.allocate(homes := {name: backend.allocate(x.size) for name in ("values", "pending")})
+    executable.allocate(arrays := {name: backend.allocate(x.size) for name in ("values", "pending")})
     for tensor, array in ((x, values), (dy, deltas), (one, np.ones(channels))):
         executable.write(tensor, array.astype(np.float32))
     executable.stages[0]()
@@ -102,7 +103,7 @@ def test_cuda_pools_halves_and_hands_back_their_deltas(cuda_in, precision, chann
     expected = pool(pool(given.permute(0, 3, 1, 2).relu(), 2), 3, 1, 1).permute(0, 2, 3, 1)
     expected.backward(torch.tensor(deltas * 1.0))
     np.testing.assert_array_equal(executable.read(y), expected.detach())
-    np.testing.assert_array_equal(homes["pending"].read(0, x.size).reshape(x.shape), given.grad)
+    np.testing.assert_array_equal(arrays["pending"].read(0, x.size).reshape(x.shape), given.grad)
 
 
 def test_cuda_in_bf16_is_as_near_to_float64_as_pytorchs_autocast(cuda_in):
@@ -112,7 +113,7 @@ def test_cuda_in_bf16_is_as_near_to_float64_as_pytorchs_autocast(cuda_in):
     engine, random = engine_from_text(cuda_in("bf16"), text), np.random.default_rng(0)
     x, target = random.random((8, 3, 20, 20), np.float32), random.standard_normal((8, 32, 20, 20), np.float32)
     (learner := Learner(engine)).step(nhwc(x), target.reshape(8, -1))
-    ours = [own[-1] for own in arrays_of(engine, learner.state["pending"].read(0, engine.layout.words))[:4]]
+    ours = [own[-1] for own in arrays_of(engine, learner.state["pending"].read(0, engine.model.floats))[:4]]
 
     def deltas(kind):
         y, f = torch.tensor(x, dtype=kind), torch.nn.functional
@@ -128,8 +129,10 @@ def test_cuda_in_bf16_is_as_near_to_float64_as_pytorchs_autocast(cuda_in):
 
 
 def test_cuda_halves_nearly_halve_the_memory_of_a_pass(cuda_in):
-    whole, half = (Engine(read_cfg(ROOT / "cfg/jnet19.cfg"), cuda_in(precision)) for precision in ("fp32", "bf16"))
-    assert training_words(half, 128, 224, 224) < 0.55 * training_words(whole, 128, 224, 224)
+    whole, half = (
+        Engine(Model(read_cfg(ROOT / "cfg/jnet19.cfg")), cuda_in(precision)) for precision in ("fp32", "bf16")
+    )
+    assert training_bytes(half, 128, 224, 224) < 0.55 * training_bytes(whole, 128, 224, 224)
 
 
 @both_precisions
@@ -152,7 +155,7 @@ def test_cuda_skips_a_step_that_overflows_and_keeps_its_momentum(cuda_in, more):
     assert result.skipped and result.healthy and hit.scale.value == spared.scale.value / 2 == 512
     for learner in (hit, spared):
         assert not learner.step(IMAGES, TARGETS).skipped
-    for parameter in (one for one in hit.engine.layout.parameters if one.role != "statistic"):
+    for parameter in (one for one in hit.engine.model.parameters if one.role != "statistic"):
         assert_close(*(learner.engine.read_values()[parameter.span] for learner in (hit, spared)), 1e-4)
 
 
@@ -188,7 +191,7 @@ def test_cuda_in_fp16_keeps_small_gradients_by_its_scale(cpu, cuda_in):
     def gradient(backend, more):
         learner = Learner(engine_from_text(backend, NET.format(more) + " scale=1e-7", decay=0))
         learner.step(IMAGES, TARGETS)
-        return learner.state["pending"].read(0, learner.engine.layout.words) / learner.scale.value
+        return learner.state["pending"].read(0, learner.engine.model.floats) / learner.scale.value
 
     exact, scaled, plain = gradient(cpu, ""), gradient(cuda_in("fp16"), ""), gradient(cuda_in("fp16"), "loss_scale=1")
     assert np.linalg.norm(scaled - exact) < 0.1 * np.linalg.norm(exact) < np.linalg.norm(plain - exact)
@@ -235,7 +238,7 @@ def test_cuda_learns_as_the_cpu_does(train_on, precision):
 def test_cuda_finds_the_same_objects_with_published_weights(cpu, cuda_in, shared, precision):
     files = [shared / f"models/yolo-fastest/yolo-fastest-1.1.{suffix}" for suffix in ("cfg", "weights")]
     found, expected = (
-        sorted(Network(engine_from_file(backend, *files)).detect(shared / "data/photos/dog.jpg", 0.4))
+        sorted(network_of(engine_from_file(backend, *files)).detect(shared / "data/photos/dog.jpg", 0.4))
         for backend in (cuda_in(precision), cpu)
     )
     assert [box.class_id for box in found] == [box.class_id for box in expected] != []

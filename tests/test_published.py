@@ -13,12 +13,14 @@ import numpy as np
 import pytest
 from helpers import ROOT, assert_close, engine_from_file, randomise, run_cli
 
-from darknet_py import DarknetError, Network, resizing
-from darknet_py.detection.overlap import iou
+from darknet_py import DarknetError, Network
 from darknet_py.engine.core import Engine
 from darknet_py.engine.learner import Learner
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.images import read_image
+from darknet_py.heads.overlap import iou
+from darknet_py.layers.model import Model
+from darknet_py.tasks import resizing
 
 pytestmark = pytest.mark.usefixtures("here")
 ZOO = Path(os.environ.get("DARKNET_PY_SHARED", "absent")).resolve() / "zoo"
@@ -86,20 +88,20 @@ def test_every_cfg_passes_check_and_takes_a_step(cpu, cfg):
     assert "No faults found" in run_cli("check", cfg, "--device", "cpu").stdout
     for size in ({"width": 64, "height": 64}, {"width": 128, "height": 128}, {}):
         try:
-            engine = Engine(parsed := read_cfg(cfg, {"batch": 2, "subdivisions": 1, "burn_in": 0, **size}), cpu)
+            engine = Engine(Model(parsed := read_cfg(cfg, {"batch": 2, "subdivisions": 1, "burn_in": 0, **size})), cpu)
             break
         except DarknetError:
             assert size
-    if not engine.layout.has_loss:  # a bare backbone
+    if not engine.model.has_loss:  # a bare backbone
         parsed.layers.append(type(parsed.net)("cost", "test"))
-        engine = Engine(parsed, cpu)
+        engine = Engine(Model(parsed), cpu)
     engine.load(None)
-    s, layout, random = engine.settings, engine.layout, np.random.default_rng(0)
+    s, model, random = engine.settings, engine.model, np.random.default_rng(0)
     truth = {
-        "classify": np.eye(2, layout.classes),
+        "classify": np.eye(2, model.classes),
         "detect": [np.float32([[0, 0.5, 0.5, 0.3, 0.4]])] * 2,
         "flow": np.ones((2, s.height, s.width, 2), np.float32),
-    }[layout.task]
+    }[model.task]
     before = engine.read_values()
     result = Learner(engine).step(random.integers(256, size=(2, s.height, s.width, s.channels), dtype=np.uint8), truth)
     assert (
@@ -107,7 +109,7 @@ def test_every_cfg_passes_check_and_takes_a_step(cpu, cfg):
         and result.loss > 0
         and any(
             (engine.values.read(p.span.start, p.tensor.size) != before[p.span]).any()
-            for p in layout.parameters
+            for p in model.parameters
             if p.role == "bias"
         )
     )
@@ -126,9 +128,9 @@ numpy.save("y.npy", numpy.concatenate(net.forward(net.getUnconnectedOutLayersNam
 
 
 def assert_agrees_with_opencv4(engine, weights, image):
-    theirs, heads = opencv4(engine.cfg.path, weights, image.transpose(2, 0, 1)[None]), engine.layout.heads
+    theirs, heads = opencv4(engine.model.cfg.path, weights, image.transpose(2, 0, 1)[None]), engine.model.heads
     if not heads:
-        assert_close(engine.infer(image[None], [engine.layout.last.index])[0].ravel(), theirs.ravel(), 1e-3)
+        assert_close(engine.infer(image[None], [engine.model.last.index])[0].ravel(), theirs.ravel(), 1e-3)
         return
     raws = engine.infer(image[None], [layer.index for layer in heads])
     ours = np.concatenate([layer.head.candidates(raw[0], -1) for layer, raw in zip(heads, raws, strict=True)])
@@ -141,7 +143,7 @@ def assert_agrees_with_opencv4(engine, weights, image):
 @pytest.mark.parametrize("name", ["yolov3", "yolov4", "yolov7-tiny", "darknet53"])
 def test_random_weights_agree_with_opencv4(cpu, shared, name):
     engine, image = engine_from_file(cpu, shared / f"zoo/{name}.cfg"), read_image(shared / "data/photos/dog.jpg")
-    for parameter in (p for p in engine.layout.parameters if p.role == "bias"):  # objectness starts too low to show
+    for parameter in (p for p in engine.model.parameters if p.role == "bias"):  # objectness starts too low to show
         engine.values.write(parameter.span.start, np.zeros(parameter.tensor.size, np.float32))
     randomise(engine).save(Path("random.weights"))
     assert_agrees_with_opencv4(

@@ -18,7 +18,7 @@ from darknet_py.training.checkpoints import read_state
 
 MPIEXEC, LAST = Path(sys.executable).with_name("mpiexec"), Path("backup/net_last.weights")
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.skipif(not MPIEXEC.exists(), reason="needs the mpich wheel")]
-SMALL_BUCKETS = "from darknet_py.engine import sharing; sharing.BUCKET_WORDS = 1; import darknet_py.__main__"
+SMALL_BUCKETS = "from darknet_py.engine import sharing; sharing.BUCKET_FLOATS = 1; import darknet_py.__main__"
 
 
 def command(ranks, *words):

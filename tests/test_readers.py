@@ -7,19 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import RECORDED, arrays_of, engine_from_file, engine_from_text
+from helpers import RECORDED, arrays_of, engine_from_file, engine_from_text, network_of
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from darknet_py import DarknetError, Network
+from darknet_py import DarknetError
 from darknet_py.datasets.source import open_source, read_listing
-from darknet_py.datasets.survey import Needs, survey
+from darknet_py.datasets.survey import survey
 from darknet_py.engine.core import Engine
-from darknet_py.engine.learner import check_trainable, training_words
+from darknet_py.engine.learner import training_bytes
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.flo import read_flo
 from darknet_py.formats.labels import read_boxes
+from darknet_py.layers.model import Model
 from darknet_py.layers.table import LAYERS
+from darknet_py.tasks.detect.examples import BoxReader
 
 CFGS = [path.read_text().splitlines() for path in sorted(RECORDED.glob("*/*/net.cfg"))]
 KEYS = sorted({line.split("=")[0] for lines in CFGS for line in lines if "=" in line and line[0] != "#"})
@@ -49,15 +51,15 @@ def saved(content, may_fail=True):
 def outputs_of(cpu, lines):
     """On a fixed input, or None for a network too large to try."""
     with saved("\n".join(lines).encode(errors="replace"), may_fail=False) as path:
-        engine = Engine(read_cfg(path), cpu)
+        engine = Engine(Model(read_cfg(path)), cpu)
     s = engine.settings
-    if max(engine.layout.words, *(max(layer.x.size, layer.y.size) for layer in engine.layout.layers)) >= 1e6:
+    if max(engine.model.floats, *(max(layer.x.size, layer.y.size) for layer in engine.model.layers)) >= 1e6:
         return None
     engine.load(None)
     with contextlib.suppress(DarknetError):
-        check_trainable(engine)
-        assert training_words(engine, 2, s.height, s.width) > 0
-    return Network(engine).forward(np.random.default_rng(0).random((2, s.channels, s.height, s.width), np.float32))
+        engine.model.check_trainable()
+        assert training_bytes(engine, 2, s.height, s.width) > 0
+    return network_of(engine).forward(np.random.default_rng(0).random((2, s.channels, s.height, s.width), np.float32))
 
 
 def test_an_edited_cfg_is_refused_or_runs(cpu):
@@ -103,13 +105,11 @@ def test_any_bytes_give_a_result_or_a_clean_error(reader, content):
             boxes = read_boxes(path, 2)
             assert boxes.shape[1] == 5 and set(boxes[:, 0]) <= {0, 1} and (np.abs(boxes) < 2).all()
         elif reader == "list":
-            listing, faults = read_listing(path, False), []
-            examples = survey(listing, Needs("detect", 3, 2), [], True, faults)
+            listing, faults = read_listing(path), []
+            examples = survey(BoxReader(listing, 3, 2, ""), True, faults)
             assert faults and len(examples) <= len(listing.entries)
         else:
-            assert {"cfg": read_cfg, "data": lambda p: open_source(p, "detect"), "flo": read_flo}[reader](
-                path
-            ) is not None
+            assert {"cfg": read_cfg, "data": lambda p: open_source(p, False), "flo": read_flo}[reader](path) is not None
 
 
 @given(
@@ -120,7 +120,7 @@ def test_any_bytes_give_a_result_or_a_clean_error(reader, content):
 @example(["backup = ~0"])
 def test_any_values_in_a_data_file(lines):
     with saved("\n".join(lines).encode(errors="replace")) as path:
-        source = open_source(path, "classify")
+        source = open_source(path, True)
         assert (
             source.data.folder("backup", "backup")
             and source.integer("top", 1) >= 1
@@ -187,5 +187,5 @@ def test_darknets_oddities_in_a_cfg(cpu, tmp_path, caplog):
         "[net]\nwidth=8\nwidth=9\nheight = 1 6\nchannels=3.7\nlearning_rate=0,01\n[conv]\nfilters=40 #32\n"
     )
     engine = engine_from_file(cpu, path)
-    assert engine.layout.last.y.shape == (1, 16, 8, 40) and engine.settings.channels == 3
+    assert engine.model.last.y.shape == (1, 16, 8, 40) and engine.settings.channels == 3
     assert engine.settings.schedule.learning_rate == 0.01 and "a.cfg:3: width=9 is ignored" in caplog.text

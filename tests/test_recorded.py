@@ -4,15 +4,16 @@ import csv
 
 import numpy as np
 import pytest
-from helpers import RECORDED, engine_from_file, nhwc
+from helpers import RECORDED, engine_from_file, network_of, nhwc
 
-from darknet_py import Network, resizing
-from darknet_py.detection.suppression import NMS_KINDS, suppress
 from darknet_py.engine.learner import Learner
 from darknet_py.engine.schedule import learning_rate
 from darknet_py.formats.cfg import Section
 from darknet_py.formats.images import read_image
+from darknet_py.heads.head import NMS_KINDS
 from darknet_py.layers.settings import read_schedule
+from darknet_py.tasks import resizing
+from darknet_py.tasks.detect.suppression import suppress
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -35,7 +36,7 @@ def unpadded(truth):
 @cases("forward")
 def test_forward(backend, folder):
     engine, case = load(backend, folder)
-    outputs = Network(engine).forward(case["input"])
+    outputs = network_of(engine).forward(case["input"])
     assert {f"output_{index}" for index in outputs} == {key for key in case if key.startswith("output_")}
     for index, output in outputs.items():
         np.testing.assert_allclose(output, case[f"output_{index}"], **CLOSE, strict=True)
@@ -44,7 +45,7 @@ def test_forward(backend, folder):
 @cases("forward", having="detections")
 def test_decoding_and_suppression(cpu, folder):
     engine, case = load(cpu, folder)
-    heads = [layer.head for layer in engine.layout.heads]
+    heads = [layer.head for layer in engine.model.heads]
     raws = engine.infer(nhwc(case["input"]), [head.index for head in heads])
     found = np.concatenate([head.candidates(raw[0], case["thresh"]) for head, raw in zip(heads, raws, strict=True)])
     found, scored = found[found[:, 5:].any(1)], case["detections"][:, 5:].any(1)
@@ -67,8 +68,8 @@ def test_decoding_and_suppression(cpu, folder):
 def test_loss(backend, folder):
     engine, case = load(backend, folder, learning_rate=0)
     x, truth, delta, cost = nhwc(case["input"]), unpadded(case["truth"]), case["delta"], float(case["cost"])
-    if engine.layout.heads:
-        head = engine.layout.heads[-1].head
+    if engine.model.heads:
+        head = engine.model.heads[-1].head
         seen = int(case["seen"]) if "seen" in case else 0
         found = head.loss(engine.infer(x, [head.index])[0], truth, seen, deltas := np.full_like(nhwc(delta), np.nan))
         np.testing.assert_allclose(deltas, nhwc(delta), **CLOSE)

@@ -40,9 +40,9 @@ def test_eliding_copies_changes_no_gradient(backend, monkeypatch, seed):
 
     def step():
         learner, generator = Learner(randomise(engine_from_text(backend, text))), np.random.default_rng(0)
-        layout = learner.engine.layout
+        layout = learner.engine.model
         x, target = generator.standard_normal((2, 5, 6, 3), np.float32), generator.standard_normal((2, layout.classes))
-        return learner.step(x, target).loss, learner.state["pending"].read(0, layout.words)
+        return learner.step(x, target).loss, learner.state["pending"].read(0, layout.floats)
 
     loss, deltas = step()
     monkeypatch.setattr(step_plan, "elide_copies", lambda ops, _: list(ops))

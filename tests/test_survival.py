@@ -13,7 +13,7 @@ import pytest
 from helpers import run_cli
 from projects import edit, make_project, train_words
 
-from darknet_py import storage
+from darknet_py.support import storage
 from darknet_py.training import run as run_module
 from darknet_py.training.checkpoints import Checkpoints, read_state
 

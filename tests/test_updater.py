@@ -34,7 +34,7 @@ def summed_deltas(backend, learner):
     probe = network(backend, learning_rate=0, momentum=1, decay=0)
     probe.engine.values.write(0, learner.engine.read_values())
     probe.step(*batch(learner.iteration))
-    return arrays_of(probe.engine, probe.state["pending"].read(0, probe.engine.layout.words))
+    return arrays_of(probe.engine, probe.state["pending"].read(0, probe.engine.model.floats))
 
 
 @pytest.mark.parametrize("subdivisions", [1, 2])
@@ -145,7 +145,7 @@ def test_ema_replaces_the_weights_a_thousand_iterations_before_the_end(backend):
 def test_a_broken_weight_is_found_repaired_and_counted(backend):
     learner = network(backend, learning_rate=0)
     values = learner.engine.read_values()
-    weights = learner.engine.layout.layers[1].parameters[1].in_file_order(values)
+    weights = learner.engine.model.layers[1].parameters[1].in_file_order(values)
     weights[2, 1, 0, 2], weights[0, 4, 1, 1] = np.nan, -np.inf
     learner.engine.values.write(0, values)
     result = learner.step(*batch())

@@ -12,7 +12,7 @@ from projects import NAMES, edit, make_project, train_words
 import darknet_py
 from darknet_py.cli.main import main
 from darknet_py.training import run as run_module
-from darknet_py.training.hunger import Hunger
+from darknet_py.training.data_wait import DataWaitMonitor
 
 pytestmark = pytest.mark.usefixtures("here")
 MODEL = ["net.cfg", "final.weights"]
@@ -155,8 +155,8 @@ def test_every_command_gives_an_example():
 
 @pytest.mark.parametrize(("waited", "remarks"), [(0.1, 0), (0.5, 1)])
 def test_waiting_for_data_is_reported_once(caplog, waited, remarks):
-    hunger = Hunger()
-    hunger.note(1.0, 100.0)  # the first batch
+    monitor = DataWaitMonitor()
+    monitor.note(1.0, 100.0)  # the first batch
     for _ in range(100):
-        hunger.note(1.0, waited)
+        monitor.note(1.0, waited)
     assert caplog.text.count("waits for its data") == caplog.text.count("33% of the time") == remarks

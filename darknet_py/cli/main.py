@@ -10,9 +10,13 @@ from typing import Any
 
 import click
 
-from darknet_py import __version__
 from darknet_py.cli import aliases, commands
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.version import __version__
+
+_OUT_OF_MEMORY = (
+    "Out of memory. Use smaller images or fewer --threads, or in [net] raise subdivisions or lower the size."
+)
 
 
 class _Remarks(logging.Handler):
@@ -39,15 +43,17 @@ class _Program(click.Group):
         except DarknetError as error:
             raise click.ClickException(str(error)) from None
         except MemoryError:
-            raise click.ClickException(
-                "Out of memory. Raise subdivisions, or lower width and height, in [net]."
-            ) from None
+            raise click.ClickException(_OUT_OF_MEMORY) from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly
             raise click.ClickException(
                 f"{error.filename}: {error.strerror}." if error.filename else str(error)
             ) from None
+        except Exception as error:
+            if type(error).__module__ == "cv2" and "alloc" in str(error):
+                raise click.ClickException(_OUT_OF_MEMORY) from None
+            raise
 
 
 @click.group(
@@ -66,5 +72,6 @@ def main() -> None:
     for name, value in (threads | {"OPENCV_LOG_LEVEL": "OFF", "OPENCV_FFMPEG_LOGLEVEL": "-8"}).items():
         os.environ.setdefault(name, value)
     logging.getLogger("darknet_py").handlers = [_Remarks()]
+    logging.getLogger("darknet_py").setLevel(logging.NOTSET)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,10 +7,8 @@ import cv2
 import numpy as np
 
 from darknet_py.datasets.examples import Examples
-from darknet_py.datasets.survey import Needs
-from darknet_py.errors import DarknetError
 from darknet_py.formats.images import read_image, with_channels
-from darknet_py.resources import shipped
+from darknet_py.support.resources import shipped
 
 SIDE, CLASSES = 28, 10
 SCENE_SIDE, SCENES = 256, {"train": 20000, "valid": 200}
@@ -54,14 +52,12 @@ def compose_scene(split: str, scene: int) -> np.ndarray:
     return canvas
 
 
-def sample_examples(split: str, needs: Needs) -> Examples:
-    if needs.task == "flow":
-        raise DarknetError("The embedded sample has no optical flow. Name a .data file with --data.")
-    if needs.task == "classify":
-        items = range(len(_garments(split)))
-        pictures = _garments(split)[..., None].repeat(needs.channels, -1)
-        return Examples([f"sample/{split}/{i}" for i in items], [i % CLASSES for i in items], pictures.__getitem__)
+def garment_examples(split: str, channels: int) -> Examples:
+    items, pictures = range(len(_garments(split))), _garments(split)[..., None].repeat(channels, -1)
+    return Examples([f"sample/{split}/{i}" for i in items], [i % CLASSES for i in items], pictures.__getitem__)
 
+
+def scene_examples(split: str, channels: int) -> Examples:
     def boxes(scene: int) -> np.ndarray:
         rows = [(item % CLASSES, x + w / 2, y + h / 2, w, h) for item, x, y, w, h in _arrange(split, scene)]
         return np.asarray(np.divide(rows, (1, *[SCENE_SIDE] * 4)), np.float32)
@@ -69,4 +65,4 @@ def sample_examples(split: str, needs: Needs) -> Examples:
     scenes = range(SCENES[split])
     paths = [f"sample/{split}/scene-{i}" for i in scenes]
     truth = [boxes(scene) for scene in scenes]
-    return Examples(paths, truth, lambda scene: with_channels(compose_scene(split, scene), needs.channels))
+    return Examples(paths, truth, lambda scene: with_channels(compose_scene(split, scene), channels))

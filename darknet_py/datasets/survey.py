@@ -3,157 +3,146 @@
 import hashlib
 import io
 import os
-import re
-from collections.abc import Callable
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from darknet_py import __version__, storage
-from darknet_py.datasets.classes import ClassFinder
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.source import Listing
-from darknet_py.errors import DarknetError, remark
-from darknet_py.formats.flo import read_flo
 from darknet_py.formats.images import read_image
-from darknet_py.formats.labels import find_labels, label_places, read_boxes
-from darknet_py.formats.text import resolve, unquote
-from darknet_py.jit.pool import thread_count
-from darknet_py.prefetch import prefetched
+from darknet_py.formats.paths import Found, first_found
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError
+from darknet_py.support.progress import with_bar
+from darknet_py.support.threads import thread_count
+from darknet_py.support.workers import prefetched
 
 NO_BOXES = np.zeros((0, 5), np.float32)
-CHUNK = 64  # entries that a thread takes at a time
+CHUNK = 64  # entries that a thread takes at a time, since a small image decodes faster than it is handed over
+CACHE_FORMAT = 2  # raised whenever a file would be read differently
 
 
-class Needs(NamedTuple):
-    """What a network asks of its data."""
-
-    task: str
-    channels: int
-    classes: int
-
-
-class Finding(NamedTuple):
-    decoded_bytes: int  # 0 if it was not decoded
-    boxes: np.ndarray
-
-
-def read_pair(files: list[str], channels: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    first, second, flo = files
-    arrays = read_image(Path(first), channels // 2), read_image(Path(second), channels // 2), read_flo(Path(flo))
-    if len({array.shape[:2] for array in arrays}) > 1:
-        sizes = ", ".join(f"{array.shape[1]}x{array.shape[0]}" for array in arrays)
-        raise DarknetError(f"{first}, {second} and {flo} must have one size, not {sizes}.")
-    return arrays
-
-
-def survey(listing: Listing, needs: Needs, labels: list[str], decode: bool, faults: list[str]) -> Examples:
-    """Adds what is wrong to `faults`. Without `decode`, images are only looked for."""
-    entries = _locate(listing, needs, labels, faults)
-    findings = _inspect_all(listing, entries, needs, decode, faults)
-    paths = [entry.files[0] for entry in entries]
-    truth: list[Any] = [entry.label if needs.task == "classify" else entry.files[1:] for entry in entries]
-    if needs.task == "detect":
-        truth = [finding.boxes for finding in findings]
-        _count_unlabelled(listing, entries, faults)
-
-    def load(index: int) -> Any:
-        if needs.task == "flow":
-            return read_pair([paths[index], *truth[index]], needs.channels)
-        return read_image(Path(paths[index]), needs.channels)
-
-    return Examples(paths, truth, load, sum(finding.decoded_bytes for finding in findings), on_disk=True)
-
-
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     line: int
     files: list[str]  # the image; then its label file, or the second image and the flow
     stamp: int  # changes when any of them does
     label: int
 
 
-def _locate(listing: Listing, needs: Needs, labels: list[str], faults: list[str]) -> list[_Entry]:
-    entries, classes = [], {label: index for index, label in enumerate(labels)}
-    find_class: Callable[[str], int] = ClassFinder(labels) if needs.task == "classify" else lambda _: 0
-    for index, (line, text) in enumerate(listing.entries):
+class Finding(NamedTuple):
+    boxes: np.ndarray
+    decoded_bytes: int = 0  # this and the rest are 0 if it was not decoded
+    width: int = 0
+    height: int = 0
+    digest: int = 0
+
+
+class Reader(ABC):
+    """How one task's examples lie in the files of one list."""
+
+    def __init__(self, listing: Listing, channels: int) -> None:
+        self.listing, self.channels = listing, channels
+
+    @property
+    def options(self) -> object:
+        """All that its findings depend on, besides the files."""
+        return type(self).__name__, self.channels
+
+    def find(self, name: str) -> Found:
+        if found := first_found(self.listing.locator.places(name)):
+            return found
+        raise ValueError(f"{name}: no such file. Mend the path, or remove the line.")
+
+    @abstractmethod
+    def locate(self, text: str) -> tuple[list[Found], int]:
+        """An entry's files and class. Raises ValueError."""
+
+    def review(self, entries: Sequence[Entry], faults: list[str]) -> None:  # noqa: B027  (optional)
+        """Sees all the entries, before any is read."""
+
+    def boxes(self, entry: Entry) -> np.ndarray:
+        return NO_BOXES
+
+    def decode(self, files: list[str]) -> Any:
+        return read_image(Path(files[0]), self.channels)
+
+    @abstractmethod
+    def truth(self, entry: Entry, finding: Finding) -> Any: ...
+
+
+def survey(reader: Reader, decode: bool, faults: list[str]) -> Examples:
+    """Adds what is wrong to `faults`. Without `decode`, images are only looked for."""
+    entries = _locate(reader, faults)
+    reader.review(entries, faults)
+    findings = _inspect_all(reader, entries, decode, faults)
+    files = [entry.files for entry in entries]
+    table = np.array([finding[1:] for finding in findings], np.int64).reshape(-1, 4)
+    return Examples(
+        paths=[own[0] for own in files],
+        truth=list(map(reader.truth, entries, findings)),
+        decode=lambda index: reader.decode(files[index]),
+        on_disk=True,
+        total_bytes=int(table[:, 0].sum()),
+        sizes=table[:, 1:3],
+        digests=table[:, 3],
+    )
+
+
+def _locate(reader: Reader, faults: list[str]) -> list[Entry]:
+    entries = []
+    for line, text in reader.listing.entries:
         try:
-            names = _three_paths(text) if needs.task == "flow" else [text]
-            files = [resolve(name, listing.origin) for name in names]
-            if needs.task == "detect" and (label_file := find_labels(files[0])):
-                files.append(label_file)
-            states = [(file, (s := os.stat(file)).st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
-            if listing.labels and listing.labels[index] not in classes:
-                raise ValueError(f"{text} is not in the folder of a known class. Move or remove it.")
-            label = classes[listing.labels[index]] if listing.labels else find_class(files[0])
-        except OSError as error:
-            faults.append(
-                f"{listing.place(line)}: {error.filename}: {error.strerror}. Mend the path, or remove the line."
-            )
+            found, label = reader.locate(text)
         except ValueError as error:
-            faults.append(f"{listing.place(line)}: {error}")
-        else:
-            stamp = int.from_bytes(hashlib.blake2b(repr(states).encode(), digest_size=7).digest())
-            entries.append(_Entry(line, files, stamp, label))
+            faults.append(f"{reader.listing.place(line)}: {error}")
+            continue
+        stamp = zlib.crc32(text.encode(errors="replace"))  # not every file system numbers its files
+        for _, status in found:
+            stamp = hash((stamp, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        entries.append(Entry(line, [path for path, _ in found], stamp, label))
     return entries
 
 
-def _count_unlabelled(listing: Listing, entries: list[_Entry], faults: list[str]) -> None:
-    if not (images := [entry.files[0] for entry in entries if len(entry.files) == 1]):
-        return
-    missing = f"label file, such as {next(label_places(images[0]))}"
-    if len(images) == len(entries):
-        faults.append(f"{listing.origin}: no image has a {missing}. Put them there, or in a labels/ tree.")
-    else:
-        remark(f"{listing.origin}: {len(images)} of {len(entries)} images have no {missing}. They count as empty.")
-
-
-def _three_paths(line: str) -> list[str]:
-    words = line.split("\t") if "\t" in line else re.findall(r""""[^"]*"|'[^']*'|\S+""", line)
-    if len(words := [unquote(word.strip()) for word in words if word.strip()]) != 3:
-        raise ValueError("expected three paths: first image, second image, flow. Quote any that has spaces.")
-    return words
-
-
-def _inspect(entry: _Entry, needs: Needs, decode: bool) -> Finding | list[str]:
-    size, boxes, problems = 0, NO_BOXES, []
+def _inspect(reader: Reader, entry: Entry, decode: bool) -> Finding | list[str]:
+    finding, problems = Finding(NO_BOXES), []
     try:
-        if decode and needs.task == "flow":
-            size = sum(array.nbytes for array in read_pair(entry.files, needs.channels))
-        elif decode:
-            size = read_image(Path(entry.files[0]), needs.channels).nbytes
+        if decode:
+            decoded = reader.decode(entry.files)
+            arrays, digest = decoded if isinstance(decoded, tuple) else (decoded,), hashlib.sha256()
+            for array in arrays:
+                digest.update(np.ascontiguousarray(array).data)
+            height, width = arrays[0].shape[:2]
+            size = sum(array.nbytes for array in arrays)
+            finding = Finding(NO_BOXES, size, width, height, int.from_bytes(digest.digest()[:7]) ^ width)
     except DarknetError as error:
         problems.append(str(error))
     try:
-        if needs.task == "detect" and entry.files[1:]:
-            boxes = read_boxes(Path(entry.files[1]), needs.classes)
+        finding = finding._replace(boxes=reader.boxes(entry))
     except DarknetError as error:
         problems.append(str(error))
-    return problems or Finding(size, boxes)
+    return problems or finding
 
 
-def _inspect_all(
-    listing: Listing, entries: list[_Entry], needs: Needs, decode: bool, faults: list[str]
-) -> list[Finding]:
-    key = "survey_" + storage.digest(os.path.abspath(listing.origin), needs, __version__)
-    known = _recall(key)
-    new = [e for e in entries if e.stamp not in known or (decode and not known[e.stamp].decoded_bytes)]
-    chunks = [new[at : at + CHUNK] for at in range(0, len(new), CHUNK)]
-    results = prefetched(lambda chunk: [_inspect(e, needs, decode) for e in chunk], chunks, 64, thread_count())
-    with tqdm(
-        desc=f"Checking {listing.origin.name}", total=len(new), unit="image", leave=False, disable=None, delay=0.5
-    ) as bar:
-        for chunk, found in zip(chunks, results, strict=True):
-            bar.update(len(chunk))
-            for entry, result in zip(chunk, found, strict=True):
-                if isinstance(result, Finding):
-                    known[entry.stamp] = result
-                else:
-                    faults += [f"{problem} (listed at {listing.place(entry.line)})" for problem in result]
-    if new:
+def _inspect_all(reader: Reader, entries: list[Entry], decode: bool, faults: list[str]) -> list[Finding]:
+    listing = reader.listing
+    key = "survey_" + storage.digest(os.path.abspath(listing.origin), reader.options, CACHE_FORMAT)
+    known, unread = _recall(key), Finding(NO_BOXES)
+    if new := [e for e in entries if e.stamp not in known or (decode and not known[e.stamp].decoded_bytes)]:
+        chunks = (new[at : at + CHUNK] for at in range(0, len(new), CHUNK))
+        results = prefetched(lambda chunk: [_inspect(reader, e, decode) for e in chunk], chunks, 64, thread_count())
+        results_shown = with_bar(chain.from_iterable(results), len(new), f"Checking {listing.origin.name}")
+        for entry, result in zip(new, results_shown, strict=True):
+            if isinstance(result, Finding):
+                known[entry.stamp] = result
+            else:
+                faults += [f"{problem} (listed at {listing.place(entry.line)})" for problem in result]
         _remember(key, {entry.stamp: known[entry.stamp] for entry in entries if entry.stamp in known})
-    return [known.get(entry.stamp) or Finding(0, NO_BOXES) for entry in entries]
+    return [known.get(entry.stamp, unread) for entry in entries]
 
 
 def _recall(key: str) -> dict[int, Finding]:
@@ -161,11 +150,11 @@ def _recall(key: str) -> dict[int, Finding]:
         return {}
     saved = np.load(io.BytesIO(content))
     boxes = saved["boxes"]
-    return {stamp: Finding(size, boxes[end - count : end]) for stamp, size, count, end in saved["table"].tolist()}
+    return {stamp: Finding(boxes[end - count : end], *rest) for stamp, count, *rest, end in saved["table"].tolist()}
 
 
 def _remember(key: str, known: dict[int, Finding]) -> None:
-    table = np.array([(stamp, f.decoded_bytes, len(f.boxes)) for stamp, f in known.items()], np.int64).reshape(-1, 3)
+    table = np.array([(stamp, len(f.boxes), *f[1:]) for stamp, f in known.items()], np.int64).reshape(-1, 6)
     boxes = np.concatenate([NO_BOXES, *(finding.boxes for finding in known.values())])
-    np.savez(content := io.BytesIO(), table=np.column_stack([table, table[:, 2].cumsum()]), boxes=boxes)
+    np.savez(content := io.BytesIO(), table=np.column_stack([table, table[:, 1].cumsum()]), boxes=boxes)
     storage.remember(key, content.getvalue())

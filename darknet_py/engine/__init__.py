@@ -1,1 +1,1 @@
-"""A cfg on a backend: inference, and one training iteration."""
+"""A model on a backend: inference, and one training iteration."""

@@ -15,16 +15,16 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
     """A sentence for the user, or "" if this pass is healthy. The network's state is left as it is."""
     ops = [*plan.forward, *plan.backward]
     values = engine.read_values()
-    words = engine.layout.words
-    copies: Mapping[str, Memory] = {name: engine.backend.allocate(words) for name in ("values", "pending")}
+    floats = engine.model.floats
+    copies: Mapping[str, Memory] = {name: engine.backend.allocate(floats) for name in ("values", "pending")}
     copies["values"].write(0, values)
     executable = Executable(engine.backend, [[op] for op in ops], plan.kept)
-    engine.start(executable, plan.blueprint, copies)
+    engine.start(executable, plan.model, copies)
     executable.prepare()
     plan.feed_images(executable, images)
     plan.feed_rest(executable, now)
     largest: dict[tuple[str, int], float] = {}
-    for position, (op, stage) in enumerate(zip(ops, executable.stages, strict=True)):
+    for position, ((*_, op), stage) in enumerate(zip(executable.primitives, executable.stages, strict=True)):
         direction = "forward" if position < len(plan.forward) else "backward"
         if position == len(plan.forward):
             list(plan.head_losses(executable, now, engine.seen))
@@ -32,14 +32,14 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
         for tensor in (tensor for tensor in op.outputs() if tensor.dense):
             magnitude = float(np.abs(executable.read(tensor)).max())
             if not np.isfinite(magnitude):
-                layer = plan.blueprint.layers[max(op.layer, 0)]
+                layer = plan.model.layers[max(op.layer, 0)]
                 weights = np.abs(
                     np.concatenate([[0], *(values[parameter.span] for parameter in layer.parameters)])
                 ).max()
                 before = "".join(f"layer {k} {way} {size:.3g}, " for (way, k), size in list(largest.items())[-3:])
                 return (
-                    f"Values first turn non-finite in layer {layer.index} ([{layer.section.name}] at "
-                    f"{layer.section.place}), in the {direction} pass. Largest magnitudes just before: "
+                    f"Values first turn non-finite in {layer.title}, in the {direction} pass. "
+                    "Largest magnitudes just before: "
                     f"{before}its own parameters {weights:.3g}."
                 )
             if op.layer >= 0:

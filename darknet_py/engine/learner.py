@@ -13,11 +13,10 @@ from darknet_py.engine.schedule import Freezer, learning_rate
 from darknet_py.engine.sharing import GradientSums, RollingStatistics
 from darknet_py.engine.step_plan import StepPlan, StepShape
 from darknet_py.engine.updater import ema_span, state_arrays
-from darknet_py.errors import GpuFullError
-from darknet_py.layers.settings import UNTRAINABLE_KEYS
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
-from darknet_py.team import ALONE, Team
+from darknet_py.support.errors import GpuFullError
+from darknet_py.support.team import ALONE, Team
 
 Truth = Sequence[Any] | np.ndarray
 Batch = tuple[np.ndarray, Truth]
@@ -37,39 +36,29 @@ class StepResult(NamedTuple):
         return math.isfinite(self.loss) and not (self.zeroed or self.replaced)
 
 
-def check_trainable(engine: Engine) -> None:
-    s, net = engine.settings, engine.cfg.net
-    net.refuse(*UNTRAINABLE_KEYS)
-    if s.batch % s.subdivisions:
-        fitting = max(count for count in range(1, min(s.subdivisions, s.batch) + 1) if s.batch % count == 0)
-        raise net.fault("subdivisions", f"must divide batch={s.batch}. Use subdivisions={fitting}.")
-    if not engine.layout.has_loss:
-        raise engine.cfg.layers[-1].fault(None, "the network has no loss. End it with [softmax], [cost] or a head.")
-
-
-def training_words(engine: Engine, batch: int, height: int, width: int) -> int:
+def training_bytes(engine: Engine, batch: int, height: int, width: int) -> int:
     """The memory that training takes with `batch` images in a pass, found without allocating it."""
-    freeze = Freezer(engine.layout.layers, engine.settings.schedule.burn_in).at(2**31)
+    freeze = Freezer(engine.model.training()).at(2**31)
     plan = StepPlan(engine, StepShape(batch, height, width, True, freeze, LossScale.first(engine)))
-    return _total_words(engine, Executable(engine.backend, plan.stages, plan.kept))
+    return 4 * _total_floats(engine, Executable(engine.backend, plan.stages, plan.kept))
 
 
-def _total_words(engine: Engine, executable: Executable) -> int:
-    return executable.words + engine.layout.words * (1 + len(state_arrays(engine.settings)))
+def _total_floats(engine: Engine, executable: Executable) -> int:
+    return executable.floats + engine.model.floats * (1 + len(state_arrays(engine.settings)))
 
 
 class Learner:
     def __init__(self, engine: Engine, seed: int = 0, team: Team = ALONE) -> None:
-        check_trainable(engine)
+        engine.model.check_trainable()
         self.engine, self.seed, self.team = engine, seed, team
         self.iteration = engine.seen // engine.settings.batch  # those completed
         self.adam_steps = 0
         self.scale = LossScale.first(engine)
         self.unhealthy = 0  # iterations in a row
-        self.state = {name: engine.backend.allocate(engine.layout.words) for name in state_arrays(engine.settings)}
+        self.state = {name: engine.backend.allocate(engine.model.floats) for name in state_arrays(engine.settings)}
         if "averages" in self.state:
             self.state["averages"].write(0, engine.read_values())
-        self._freezer = Freezer(engine.layout.layers, engine.settings.schedule.burn_in)
+        self._freezer = Freezer(engine.model.training())
         self._sums = GradientSums(team, self.state["pending"])
         self._bound: tuple[StepPlan, Executable] | None = None
         self._already_fed: np.ndarray | None = None  # a batch whose first pass has its images
@@ -78,7 +67,7 @@ class Learner:
     def places(self) -> range:
         """Those of a batch that this rank trains on."""
         s = self.engine.settings
-        own, mini = self.team.share(s.subdivisions), s.batch // s.subdivisions
+        own, mini = self.team.shard(s.subdivisions), s.batch // s.subdivisions
         return range(own.start * mini, own.stop * mini)
 
     def step(self, images: np.ndarray, truth: Truth, upcoming: Callable[[], Batch | None] = lambda: None) -> StepResult:
@@ -137,7 +126,8 @@ class Learner:
                 if done == places.stop:
                     self._sums.begin(bucket)
             costs = [head.cost for head in heads] + [float(wait().sum(dtype=np.float64)) for wait in arrivals]
-            total += sum(costs) / (1 if self.engine.layout.task == "flow" else max(len(costs), 1))
+            # Darknet prints the mean of its heads' costs, and FlowNet the sum over its scales.
+            total += sum(costs) / (1 if plan.model.flow_losses else max(len(costs), 1))
             reports += [head.report for head in heads]
         self._sums.finish()
         self._statistics.merge(statistics, s.subdivisions)
@@ -147,14 +137,14 @@ class Learner:
         """The momentum follows. The scale is part of the plan, which the next step makes anew."""
         if scale != self.scale:
             pending = self.state["pending"]
-            pending.write(0, pending.read(0, self.engine.layout.words) * np.float32(scale.value / self.scale.value))
+            pending.write(0, pending.read(0, self.engine.model.floats) * np.float32(scale.value / self.scale.value))
             self.scale = scale
 
     def averaged_values(self) -> np.ndarray:
         """The EMA of the weights, with the live rolling statistics."""
         values = self.engine.read_values()
-        averages = self.state["averages"].read(0, self.engine.layout.words)
-        for parameter in self.engine.layout.parameters:
+        averages = self.state["averages"].read(0, self.engine.model.floats)
+        for parameter in self.engine.model.parameters:
             if parameter.role != "statistic":
                 values[parameter.span] = averages[parameter.span]
         return values
@@ -179,8 +169,8 @@ class Learner:
             self._bound = self._already_fed = None  # frees the old plan's memory first
             plan = StepPlan(self.engine, shape, shared=self.team.size > 1)
             executable = Executable(self.engine.backend, plan.stages, plan.kept)
-            self.engine.require_memory(_total_words(self.engine, executable), "Raise subdivisions in [net].")
-            self.engine.start(executable, plan.blueprint, self.state)
+            self.engine.require_memory(_total_floats(self.engine, executable), "Raise subdivisions in [net].")
+            self.engine.start(executable, plan.model, self.state)
             executable.write(plan.updater.op.chunks, plan.updater.chunk_table)
             if backup := plan.updater.op.backup:
                 executable.write(backup, self.state["pending"].read(0, backup.size))

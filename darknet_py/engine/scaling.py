@@ -14,8 +14,8 @@ class LossScale(NamedTuple):
 
     @classmethod
     def first(cls, engine: Engine) -> Self:
-        dynamic = engine.backend.precision == "fp16" and "loss_scale" not in engine.cfg.net
-        return cls(FIRST if dynamic else engine.settings.loss_scale, dynamic)
+        dynamic = engine.backend.precision == "fp16" and engine.settings.loss_scale is None
+        return cls(FIRST if dynamic else engine.settings.loss_scale or 1.0, dynamic)
 
     @property
     def can_fall(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from darknet_py.layers.settings import Schedule
-from darknet_py.layers.site import Layer
+from darknet_py.layers.update_rules import LayerTraining
 
 
 def learning_rate(s: Schedule, n: int) -> float:
@@ -47,17 +47,14 @@ class Freeze(NamedTuple):
 
 
 class Freezer:
-    """Reads stopbackward, train_only_bn, dont_update and burnin_update."""
+    """Which layers the cfg keeps from training, at each iteration."""
 
-    def __init__(self, layers: Sequence[Layer], burn_in: int) -> None:
-        self._stops = [(x.index, stop) for x in layers if (stop := x.section.integer("stopbackward", 0))]
+    def __init__(self, layers: Sequence[LayerTraining]) -> None:
+        self._stops = [(index, layer.stops_backward) for index, layer in enumerate(layers) if layer.stops_backward]
         self._rolling_before = max((index for index, stop in self._stops if stop == 1), default=0)
-        only_statistics = max((x.index + 1 for x in layers if x.section.flag("train_only_bn")), default=0)
+        only_statistics = max((index + 1 for index, layer in enumerate(layers) if layer.only_statistics), default=0)
         self._always = frozenset(range(max(self._rolling_before, only_statistics)))
-        self._until = {
-            x.index: max(x.section.integer("dont_update", 0), x.section.integer("burnin_update", 0) * burn_in - 1)
-            for x in layers
-        }
+        self._until = {index: layer.frozen_until for index, layer in enumerate(layers)}
 
     def at(self, n: int) -> Freeze:
         backward_from = max((index + 1 for index, stop in self._stops if stop == 1 or n < stop), default=0)

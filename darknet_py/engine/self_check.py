@@ -1,41 +1,78 @@
-"""Trains and runs a small network that uses every plain kernel on two backends, and compares the results."""
+"""A GPU's first use: its plain kernels must agree with the CPU, and each fast path with the plain kernels."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.engine.core import Engine
-from darknet_py.engine.learner import Learner
-from darknet_py.errors import DarknetError
-from darknet_py.formats.cfg import read_cfg
-from darknet_py.plan.backend import Backend
-from darknet_py.resources import shipped
+from darknet_py.backends.cpu.backend import CpuBackend
+from darknet_py.backends.cuda.backend import CudaBackend, Device
+from darknet_py.engine import exercises
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, GpuFullError, remark
 
-# A norm, and the share of it that may differ. In float32, rounding gives a thousandth of that. In 16 bits it also
-# changes which tap some pools take, and gives up to a third.
-TOLERANCES = {"fp32": (np.inf, 2e-3), "bf16": (2, 0.25), "fp16": (2, 0.25)}
+Results = Mapping[str, np.ndarray]
 
 
-def _exercise(backend: Backend) -> dict[str, np.ndarray]:
-    engine = Engine(read_cfg(shipped("cfg") / "self-check.cfg"), backend)
-    engine.load(None)
-    s, before, random = engine.settings, engine.read_values(), np.random.default_rng(1)
-    images = random.integers(256, size=(s.batch, s.height, s.width, s.channels), dtype=np.uint8)
-    loss = Learner(engine).step(images, np.eye(s.batch, engine.layout.classes, dtype=np.float32)).loss
-    change, layers = engine.read_values() - before, engine.layout.layers
-    (output,) = engine.infer(images / np.float32(255), [engine.layout.last.index])
-    changes = {
-        f"the update of layer {layer.index}": np.concatenate([change[parameter.span] for parameter in layer.parameters])
-        for layer in reversed(layers)
-        if layer.parameters
-    }
-    return {"the loss": np.array([loss]), **changes, "the output": output}
+class Tolerance(NamedTuple):
+    norm: float  # its order
+    fraction: float  # of the expected values' norm, that the difference may have
 
 
-def compare_backends(backend: Backend, trusted: Backend) -> None:
-    expected, (order, tolerance) = _exercise(trusted), TOLERANCES[backend.precision]
-    for name, found in _exercise(backend).items():
-        error = np.linalg.norm((found - expected[name]).ravel(), order) / np.linalg.norm(expected[name].ravel(), order)
-        if not error <= tolerance:
+# In float32, rounding gives a thousandth of this. In 16 bits it also changes which tap some pools take, and gives up to
+# a third of it.
+AGAINST_THE_CPU = {"fp32": Tolerance(np.inf, 2e-3), "bf16": Tolerance(2, 0.25), "fp16": Tolerance(2, 0.25)}
+# The paths differ only where a rounding tips the other way.
+AGAINST_PLAIN = {"fp32": Tolerance(np.inf, 1e-4), "bf16": Tolerance(np.inf, 2e-2), "fp16": Tolerance(np.inf, 4e-3)}
+
+
+def _difference(found: Results, expected: Results, tolerance: Tolerance) -> str:
+    """The first result that differs, or ""."""
+    for name, values in expected.items():
+        error, size = (np.linalg.norm(x.ravel(), tolerance.norm) for x in (found[name] - values, values))
+        if not error <= tolerance.fraction * size:
+            return f"{name} differs by {error / max(float(size), 1e-30):.1e} of its size"
+    return ""
+
+
+def checked_backend(device: Device, identity: str) -> CudaBackend:
+    """With the fast paths that are sound. Verdicts are remembered under `identity`."""
+    plain = CudaBackend(device, frozenset())
+    if storage.recall(passed := f"self_check_{identity}") is None:
+        remark(f"Checking {device.name} against the CPU, once.")
+        found, expected = exercises.small_network(plain), exercises.small_network(CpuBackend())
+        if fault := _difference(found, expected, AGAINST_THE_CPU[device.precision]):
             raise DarknetError(
-                f"{backend.name} fails its self-check: {name} differs from the CPU's by {error:.1e} of its size. "
+                f"{device.name} fails its self-check against the CPU: {fault}. "
                 "Its results cannot be trusted. Use --device cpu, and please report this with the GPU's name."
             )
+        storage.remember(passed, b"")
+    plain_results, sound = functools.cache(lambda: exercises.single_layers(plain)), []
+    for path in sorted(device.fast_paths):
+        if fault := _fault_of(device, path, f"{passed}_{storage.digest(path)}", plain_results):
+            remark(f"Doing without {path} on {device.name}, after a failed self-check: {fault}. Please report this.")
+        else:
+            sound.append(path)
+    return CudaBackend(device, frozenset(sound))
+
+
+def _fault_of(device: Device, path: str, key: str, plain_results: Callable[[], Results]) -> str:
+    if (known := storage.recall(key)) is not None:
+        return known.decode()
+    expected, fast = plain_results(), CudaBackend(device, frozenset([path]))
+    fast.processors = 1  # so that small problems get large tiles
+    try:
+        fault = _difference(exercises.single_layers(fast), expected, AGAINST_PLAIN[device.precision])
+    except GpuFullError:
+        raise
+    except DarknetError as error:
+        fault = str(error).rstrip(". ")
+        storage.remember(key, fault.encode())
+        try:
+            device.allocate(1).read(0, 1)
+        except DarknetError:  # a kernel's fault spoils the GPU for the rest of the process
+            raise DarknetError(f"Trying {path} failed: {fault}. Run the command again, to do without.") from None
+    else:
+        storage.remember(key, fault.encode())
+    return fault

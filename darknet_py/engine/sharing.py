@@ -7,18 +7,18 @@ all the buffers is the buffer of a single process, and every rank makes the same
 import math
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.layers.site import Layer
+from darknet_py.layers.layer import Layer
 from darknet_py.plan.backend import Memory
 from darknet_py.plan.primitives import NormCoefficients, Primitive
-from darknet_py.team import Team
+from darknet_py.support.team import Team
+from darknet_py.support.workers import Job, Workers
 
-BUCKET_WORDS = 1 << 22
+BUCKET_FLOATS = 1 << 22
 
 
 class Bucket(NamedTuple):
@@ -29,12 +29,12 @@ class Bucket(NamedTuple):
     end: int
 
 
-def buckets(backward: Sequence[Primitive], layers: Sequence[Layer], words: int, trained_from: int) -> list[Bucket]:
+def buckets(backward: Sequence[Primitive], layers: Sequence[Layer], floats: int, trained_from: int) -> list[Bucket]:
     """Parameters lie in the layers' order, so the backward pass completes them from the end."""
-    found, end, above = [], words, math.inf
+    found, end, above = [], floats, math.inf
     for layer in reversed(layers):
         start = min((parameter.span.start for parameter in layer.parameters), default=end)
-        if end - start >= BUCKET_WORDS and start > trained_from:
+        if end - start >= BUCKET_FLOATS and start > trained_from:
             found.append(Bucket([op for op in backward if layer.index <= op.layer < above], start, end))
             end, above = start, layer.index
     return [*found, Bucket([op for op in backward if op.layer < above], trained_from, end)]
@@ -44,8 +44,8 @@ class GradientSums:
     """Sums buckets on another thread while the backward pass goes on. Meanwhile nothing else may call MPI."""
 
     def __init__(self, team: Team, pending: Memory) -> None:
-        self._team, self._pending, self._thread = team, pending, ThreadPoolExecutor(1)
-        self._under_way: list[Future[None]] = []
+        self._team, self._pending, self._thread = team, pending, Workers(1)
+        self._under_way: list[Job[None]] = []
 
     def begin(self, bucket: Bucket) -> None:
         if self._team.size > 1 and bucket.end > bucket.start:
@@ -84,7 +84,7 @@ class RollingStatistics:
     def merge(self, before: np.ndarray, subdivisions: int) -> None:
         if not self._spans:
             return
-        own, keep, at = self._team.share(subdivisions), self._keep, 0
+        own, keep, at = self._team.shard(subdivisions), self._keep, 0
         parts = (keep ** (subdivisions - own.stop) * (self.read() - keep ** len(own) * before)).astype(np.float32)
         self._team.add_up(parts)
         merged = (keep**subdivisions * before + parts).astype(np.float32)

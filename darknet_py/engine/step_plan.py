@@ -5,20 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.detection.head import HeadLoss
 from darknet_py.engine.core import Engine
 from darknet_py.engine.scaling import LossScale
 from darknet_py.engine.schedule import Freeze
 from darknet_py.engine.sharing import buckets
 from darknet_py.engine.updater import Updater
-from darknet_py.layers.site import Mode
+from darknet_py.heads.head import HeadLoss
+from darknet_py.layers.layer import Mode
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import elide_copies, fuse, prune
 from darknet_py.plan.gradients import backward_pass
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import BytesToFloats, Primitive, Redirect, Seed
-from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.plan.tensor import DType, Tensor
 
 
 class StepShape(NamedTuple):
@@ -34,33 +33,31 @@ class StepPlan:
     def __init__(self, engine: Engine, shape: StepShape, shared: bool = False) -> None:
         """With `shared`, the backward pass is cut into buckets for ranks to sum."""
         self.shape = shape
-        self.blueprint = blueprint = engine.blueprint(
-            Mode(*shape[:3], True, shape.freeze.rolling_before, shape.scale.value)
-        )
-        self.updater = updater = Updater(
-            blueprint.layers, blueprint.words, engine.settings, shape.freeze.frozen, shape.scale
-        )
-        self.input, ops = blueprint.input, list(blueprint.graph.ops)
+        mode = Mode(shape.batch, shape.height, shape.width, True, shape.freeze.rolling_before, shape.scale.value)
+        self.model = model = engine.model.for_mode(mode)
+        training = model.training()
+        self.updater = updater = Updater(model, training, shape.freeze.frozen, shape.scale)
+        self.input, ops = model.input, list(model.graph.ops)
         if shape.from_bytes:
-            self.input = Tensor.new(ceil_div(blueprint.input.size, 4))
-            ops.insert(0, BytesToFloats(self.input, blueprint.input))
-        self._head_deltas = {layer: Tensor.new(*layer.y.shape) for layer in blueprint.heads}
+            self.input = Tensor.new(*model.input.shape, dtype=DType.UINT8)
+            ops.insert(0, BytesToFloats(self.input, model.input))
+        self._head_deltas = {layer: Tensor.new(*layer.y.shape) for layer in model.heads}
         ops += [
             Seed(layer.y, delta, shape.scale.value, layer=layer.index)
             for layer, delta in self._head_deltas.items()
-            if not layer.section.flag("onlyforward")
+            if training[layer.index].gives_delta
         ]
-        self.costs = [layer.costs for layer in blueprint.layers if layer.costs]
-        results = [*self.costs, *(layer.y for layer in blueprint.heads)]
-        forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *blueprint.graph.feeds])
+        self.costs = [layer.costs for layer in model.layers if layer.costs]
+        results = [*self.costs, *(layer.y for layer in model.heads)]
+        forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *model.graph.feeds])
         backward = backward_pass(forward, updater.trained, shape.freeze.backward_from)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
         self.forward, self.backward = prune([forward, backward], results)
-        first = min((tensor.buffer.start for tensor in updater.trained), default=blueprint.words)
-        self.buckets = buckets(self.backward, blueprint.layers if shared else [], blueprint.words, first)
+        first = min((tensor.buffer.start for tensor in updater.trained), default=model.floats)
+        self.buckets = buckets(self.backward, model.layers if shared else [], model.floats, first)
         update = updater.op
         self.kept = [
-            *(self.input, *results, *self._head_deltas.values(), *blueprint.graph.feeds, *blueprint.graph.constants),
+            *(self.input, *results, *self._head_deltas.values(), *model.graph.feeds, *model.graph.constants),
             *filter(None, (update.rules, update.chunks, update.repairs, update.overflow, update.backup)),
         ]
 
@@ -73,7 +70,7 @@ class StepPlan:
 
     def feed_rest(self, executable: Executable, now: Pass) -> None:
         """Everything else that a pass needs: targets, masks and seeds."""
-        for tensor, make in self.blueprint.graph.feeds.items():
+        for tensor, make in self.model.graph.feeds.items():
             executable.send(tensor, make(now))
 
     def head_losses(self, executable: Executable, now: Pass, seen: int) -> Iterator[HeadLoss]:

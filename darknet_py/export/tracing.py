@@ -1,11 +1,14 @@
 """An ONNX graph under construction, and values on which NumPy's operators and our formulas add nodes to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from onnx import helper, numpy_helper
+
+from darknet_py.heads.head import sigmoid, softmax
 
 _UFUNCS = {
     "add": "Add",
@@ -52,10 +55,15 @@ class Value(NDArrayOperatorsMixin):
         self.tracer, self.name = tracer, name
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> "Value":
-        return self.tracer.node(_UFUNCS[ufunc.__name__], *inputs)
+        floats = (x.astype(np.float32) if isinstance(x, np.ndarray) else x for x in inputs)
+        return self.tracer.node(_UFUNCS[ufunc.__name__], *floats)
 
     def __array_function__(self, function: Any, types: Any, arguments: Sequence[Any], keywords: Any) -> "Value":
-        return self.tracer.node({np.where: "Where", np.clip: "Clip"}[function], *arguments)
+        return _FUNCTIONS[function](self, *arguments, **keywords)
+
+    def __getitem__(self, index: tuple[EllipsisType, slice]) -> "Value":
+        """Of the last axis."""
+        return self.part(-1, index[1].start or 0, index[1].stop or 2**31, index[1].step or 1)
 
     def then(self, kind: str, *inputs: Any, **attributes: Any) -> "Value":
         return self.tracer.node(kind, self, *inputs, **attributes)
@@ -70,3 +78,16 @@ class Value(NDArrayOperatorsMixin):
 
 def join(values: Sequence[Value], axis: int) -> Value:
     return values[0].tracer.node("Concat", *values, axis=axis) if len(values) > 1 else values[0]
+
+
+# Each gets one of the values, and then NumPy's own arguments.
+_FUNCTIONS: dict[Any, Callable[..., Value]] = {
+    np.where: lambda any_value, *arguments: any_value.tracer.node("Where", *arguments),
+    np.clip: lambda x, _, low, high: x.then("Clip", low, high),
+    np.concatenate: lambda _, values, axis: join(values, axis),
+    np.reshape: lambda x, _, shape: x.then("Reshape", list(shape)),
+    np.transpose: lambda x, _, axes: x.then("Transpose", perm=axes),
+    np.mean: lambda x, _, axis, keepdims: x.then("ReduceMean", axes=[axis], keepdims=keepdims),
+}
+sigmoid.register(Value, lambda logits: logits.then("Sigmoid"))
+softmax.register(Value, lambda logits: logits.then("Softmax", axis=-1))

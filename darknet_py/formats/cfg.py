@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, remark, suggestion
 from darknet_py.formats.text import read_lines, unquote
+from darknet_py.support.errors import DarknetError, remark, suggestion
 
 LARGEST_INTEGER = 2**31 - 1
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -25,6 +25,7 @@ class Section:
     name: str
     place: str
     options: dict[str, Option] = field(default_factory=dict)
+    overrides: dict[str, str | None] = field(default_factory=dict)  # what the file says under each key that has one
     _asked: set[str] = field(default_factory=set)
     _said: set[str] = field(default_factory=set)
 
@@ -57,6 +58,11 @@ class Section:
             remark(f"{place}: {key}= has no value and is ignored.")
         elif (first := self.options.setdefault(key, Option(unquote(value), place))).value != unquote(value):
             remark(f"{place}: {key}={value} is ignored: as in Darknet, the first one counts ({first.place}).")
+
+    def override(self, key: str, value: object) -> None:
+        self.overrides.setdefault(key, self.options[key].value if key in self else None)
+        place = f"{self.place.rpartition(':')[0]} (overridden)"
+        self.options[key] = Option(str(int(value) if isinstance(value, bool) else value), place)
 
     def change(self, **values: object) -> None:
         """None removes a key."""
@@ -115,11 +121,20 @@ class Section:
             if self.text(key, "0") not in ("0", "0.0"):
                 raise self.fault(key, "this option is not implemented. Remove it.")
 
-    def remark_unknown_keys(self) -> None:
+    def _unknown(self, overrides: bool) -> Iterator[tuple[str, str]]:
+        """The keys that nothing has read, each with a hint."""
         for key in self.options:
-            if key not in self._asked:
+            if key not in self._asked and (key in self.overrides) == overrides:
                 hint = suggestion(key, self._asked)
-                self.remark(key, "unknown key, ignored." + (f" {hint}" if hint.startswith("Did") else ""))
+                yield key, f" {hint}" if hint.startswith("Did") else ""
+
+    def remark_unknown_keys(self) -> None:
+        for key, hint in self._unknown(overrides=False):
+            self.remark(key, f"unknown key, ignored.{hint}")
+
+    def unknown_overrides(self) -> list[str]:
+        remedy = " Only keys of [net] can be overridden: change any other in the cfg."
+        return [self.describe(key, f"unknown key.{hint or remedy}") for key, hint in self._unknown(overrides=True)]
 
 
 class Cfg(NamedTuple):
@@ -128,11 +143,12 @@ class Cfg(NamedTuple):
     layers: list[Section]
 
 
-def cfg_text(cfg: Cfg) -> str:
-    def lines(section: Section) -> str:
-        return f"[{section.name}]\n" + "".join(f"{key}={option.value}\n" for key, option in section.options.items())
+def section_text(section: Section) -> str:
+    return f"[{section.name}]\n" + "".join(f"{key}={option.value}\n" for key, option in section.options.items())
 
-    return "\n".join(map(lines, (cfg.net, *cfg.layers)))
+
+def cfg_text(cfg: Cfg) -> str:
+    return "\n".join(map(section_text, (cfg.net, *cfg.layers)))
 
 
 def read_cfg(path: Path, overrides: Mapping[str, object] | None = None) -> Cfg:
@@ -153,5 +169,5 @@ def read_cfg(path: Path, overrides: Mapping[str, object] | None = None) -> Cfg:
     if len(sections) == 1:
         raise DarknetError(f"{path}: no layer follows [net]. Is the file complete?")
     for key, value in (overrides or {}).items():
-        sections[0].options[key] = Option(str(value), f"{path} (overridden)")
+        sections[0].override(key, value)
     return Cfg(path, sections[0], sections[1:])

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py import storage
-from darknet_py.errors import DarknetError
 from darknet_py.formats.text import read_bytes
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError
 
 _HEADER, _TAG, _UNKNOWN = struct.Struct("<f2i"), 202021.25, 1e9
 

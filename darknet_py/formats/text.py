@@ -1,14 +1,13 @@
 """Text files as people save them: any line ending, with or without a byte-order mark, UTF-8 or UTF-16."""
 
 import json
-import os
 import re
 from pathlib import Path
 
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
 
 LARGEST_TEXT = 2 << 30
-_PADDING = "".join(map(chr, range(33))) + "\xa0\u200b\u3000\ufeff"  # control characters, spaces and stray marks
+PADDING = "".join(map(chr, range(33))) + "\xa0\u200b\u3000\ufeff"  # control characters, spaces and stray marks
 
 
 def read_bytes(path: Path, most: int = LARGEST_TEXT) -> bytes:
@@ -35,20 +34,9 @@ def decode_lines(content: bytes, path: Path | str) -> list[tuple[int, str]]:
         ) from None
     if "\0" in text:
         raise DarknetError(f"{path}: not a text file. Check the path, and the order of the arguments.")
-    lines = (line.strip(_PADDING) for line in re.split(r"\r\n?|\n", text))
+    lines = (line.strip(PADDING) for line in re.split(r"\r\n?|\n", text))
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 
 def unquote(text: str) -> str:
     return text[1:-1].strip() if len(text) > 1 and text[0] + text[-1] in ('""', "''", "“”") else text
-
-
-def resolve(name: str, named_in: Path) -> str:
-    """A path from the working directory, as in Darknet, or else from the file that names it."""
-    if os.path.exists(name):
-        return name
-    for spelling in (os.path.expanduser(name), name.replace("\\", "/")):  # the second for lists written on Windows
-        for place in (spelling, os.path.join(os.path.dirname(named_in), spelling)):
-            if os.path.exists(place):
-                return place
-    return name

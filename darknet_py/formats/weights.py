@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
 
 
 class WeightsFile(NamedTuple):
@@ -15,7 +15,6 @@ class WeightsFile(NamedTuple):
     size: int  # bytes, like header_size
     header_size: int
     seen: int  # images trained on
-    from_2016: bool  # version 0.1, from before the forks
     transposed: bool  # very old files store connected layers as [input][output]
 
     def values(self) -> np.ndarray:
@@ -41,9 +40,7 @@ def open_weights(path: Path) -> WeightsFile:
         raise DarknetError(f"{path}: {size} bytes, too short for a .weights header. Download or copy it again.")
     if header.startswith((b"PK\3\4", b"\x1f\x8b", b"\x89HDF")):
         raise DarknetError(f"{path}: an archive or another framework's model ({size:,} bytes), not Darknet weights.")
-    return WeightsFile(
-        path, size, header_size, int.from_bytes(header[12:header_size], "little"), (major, minor) == (0, 1), transposed
-    )
+    return WeightsFile(path, size, header_size, int.from_bytes(header[12:header_size], "little"), transposed)
 
 
 def weights_chunks(seen: int, arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:

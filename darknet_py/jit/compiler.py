@@ -1,6 +1,5 @@
 """Turns one kernel into an object file that runs without Numba."""
 
-import typing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +8,7 @@ from numba import njit, types
 from numba.extending import intrinsic, register_jitable
 
 from darknet_py.jit import product  # noqa: F401  (defines multiply_tile)
+from darknet_py.jit.arguments import declared_arguments
 from darknet_py.jit.lowering import FLOATS, I64, INT, numba_type
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -22,7 +22,7 @@ def compile_kernel(
     for function in set(functions) - _registered:
         register_jitable(forceinline=not hasattr(function, "outlined"), **_OPTIONS)(function)
         _registered.add(function)
-    read_arguments = _reader(numba_type(next(iter(typing.get_type_hints(kernel).values()))))
+    read_arguments = _reader(numba_type(declared_arguments(kernel)))
 
     def entry(arguments: int, task: int, scratch: Any) -> None:
         kernel(read_arguments(arguments), task, scratch)

@@ -1,29 +1,21 @@
-"""Kernels: their registry, their fingerprints, and loading their machine code.
+"""Kernels: their registry, and getting their machine code from the cache or the compiler."""
 
-Numba's own cache would need Numba imported (half a second), and misses edits to a helper in another file.
-"""
-
-import functools
-import sys
+import os
 import threading
 import time
-import typing
 from collections.abc import Callable
-from pathlib import Path
-from types import FunctionType
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import llvmlite
-from llvmlite import binding
-
-from darknet_py import storage
-from darknet_py.errors import remark
-from darknet_py.formulas import maths
-from darknet_py.jit import simd
+from darknet_py.jit import machine, simd
+from darknet_py.jit.fingerprint import reach_of, symbol_of
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, remark
 
 Arguments = TypeVar("Arguments", bound=tuple[Any, ...])
 _KERNELS: list["Kernel[Any]"] = []
 _LOADING = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of its work
+    os.register_at_fork(before=_LOADING.acquire, after_in_parent=_LOADING.release, after_in_child=_LOADING.release)
 
 
 class Step(NamedTuple):
@@ -49,80 +41,57 @@ class Kernel(Generic[Arguments]):
 
     @property
     def address(self) -> int:
-        with _LOADING:
-            if not self._address:
+        if not self._address:
+            with _LOADING:
                 if not self._recall():
                     # All that are likely to follow, so that the user waits once.
                     likely = (k for k in _KERNELS if isinstance(self, TrainingKernel) or type(k) is Kernel)
                     _compile([kernel for kernel in likely if not kernel._recall()])
-                _engine().add_object_file(binding.ObjectFileRef.from_data(self._code))
-                _engine().finalize_object()
-                self._address = _engine().get_function_address(self._symbol)
+                assert self._code
+                self._address = self._address or machine.load(self._code, symbol_of(self.function))
         return self._address
 
     def _recall(self) -> bool:
-        self._code = self._code or storage.recall(self._symbol)
+        self._code = self._code or storage.recall(symbol_of(self.function))
         return self._code is not None
-
-    @functools.cached_property
-    def _symbol(self) -> str:
-        layout = _layout(next(iter(typing.get_type_hints(self.function).values())))
-        return f"{self.function.__name__}_{storage.digest(_toolchain(), layout, _survey(self.function)[0])}"
 
 
 class TrainingKernel(Kernel[Arguments]):
     """One that inference need not wait for."""
 
 
-def _layout(hint: Any) -> Any:
-    fields = typing.get_type_hints(hint) if hasattr(hint, "_fields") else {}
-    return [(name, _layout(field)) for name, field in fields.items()] or repr(hint)
+def _object_code(function: Callable[..., None], symbol: str) -> bytes:
+    from darknet_py.jit.compiler import compile_kernel
+
+    return compile_kernel(function, reach_of(function).functions, symbol, machine.target_machine())
 
 
-@functools.lru_cache(maxsize=None, typed=True)
-def _survey(value: Any) -> tuple[str, frozenset[Callable[..., Any]]]:
-    """A digest of a function with every helper and constant that it reaches, and the functions among those."""
-    if isinstance(value, FunctionType) and value.__module__ not in (simd.__name__, maths.__name__):
-        code = value.__code__
-        parts = [_survey(value.__globals__[name]) for name in code.co_names if name in value.__globals__]
-        own = (code.co_code, code.co_consts, code.co_names, value.__dict__)
-        functions = frozenset([value])
-    elif isinstance(value, tuple):
-        parts, own, functions = [_survey(item) for item in value], None, frozenset()
-    else:
-        return repr(getattr(value, "_fields", getattr(value, "__name__", value))), frozenset()
-    return storage.digest(own, [part[0] for part in parts]), functions.union(*(part[1] for part in parts))
+def check_compiler() -> None:
+    """No code is used or cached unless the same compiler gets a few known results right."""
+    from importlib import metadata
 
+    from darknet_py.jit import canary
 
-@functools.cache
-def _toolchain() -> str:
-    sources = [
-        Path(__file__).with_name(f"{name}.py").read_bytes() for name in ("simd", "lowering", "product", "compiler")
-    ]
-    processor = binding.get_process_triple(), binding.get_host_cpu_name(), simd.HOST_FEATURES.flatten(), simd.LANES
-    return storage.digest(sources, processor, llvmlite.__version__, sys.version_info[:2])
-
-
-def _machine() -> binding.TargetMachine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        cpu=binding.get_host_cpu_name(), features=simd.HOST_FEATURES.flatten(), opt=3, jit=True
+    try:
+        symbol = f"canary_{os.urandom(8).hex()}"
+        if canary.sings(machine.load(_object_code(canary.canary, symbol), symbol)):
+            return
+        fault = "gives wrong results"
+    except MemoryError:
+        raise
+    except Exception as error:
+        fault = f"fails ({type(error).__name__}: {str(error).strip()[:200]})"
+    raise DarknetError(
+        f"Compiling with Numba {metadata.version('numba')} {fault}. Unset any NUMBA_ variables, and install "
+        "darknet-py again, which brings a version that it was tested with."
     )
-
-
-@functools.cache
-def _engine() -> binding.ExecutionEngine:
-    machine = _machine()
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
 
 
 def _compile(kernels: list[Kernel[Any]]) -> None:
     remark(f"Compiling {len(kernels)} CPU kernels for this processor. This takes up to a minute, once.")
     began = time.monotonic()
-    from darknet_py.jit.compiler import compile_kernel
-
+    check_compiler()
     for kernel in kernels:
-        kernel._code = compile_kernel(kernel.function, _survey(kernel.function)[1], kernel._symbol, _machine())
-        storage.remember(kernel._symbol, kernel._code)
+        kernel._code = _object_code(kernel.function, symbol := symbol_of(kernel.function))
+        storage.remember(symbol, kernel._code)
     remark(f"Compiled in {time.monotonic() - began:.0f} s.")

@@ -1,23 +1,20 @@
 """Runs a list of kernel steps on every core, with no Python between the steps."""
 
-import ctypes
 import functools
 import itertools
 import os
-import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from darknet_py.errors import DarknetError
+from darknet_py.jit import machine
+from darknet_py.jit.arguments import array_address, pack
 from darknet_py.jit.kernel import Kernel, Step
 from darknet_py.jit.simd import (
     Floats,
     Longs,
-    Pointer,
     atomic_add,
     atomic_read,
     call_kernel,
@@ -25,29 +22,21 @@ from darknet_py.jit.simd import (
     swap_float_mode,
     yield_thread,
 )
+from darknet_py.support.threads import thread_count
+from darknet_py.support.workers import Workers
 
 LINE = 8  # int64s in a cache line: each counter has its own
 FLUSH_DENORMALS = 0x9FC0  # denormal numbers are up to a hundred times slower
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5)
 LINGER = 4000  # yields, about a millisecond, before a helper sleeps: waking a core can take longer than a small network
+SPINS = 500  # before a waiting thread yields its core, which it may be sharing with the thread that it waits for
 _per_thread = threading.local()
 _doorbell = np.zeros(LINE, np.int64)
 _tickets = itertools.count(1)
 
 
 @functools.cache
-def thread_count() -> int:
-    """DARKNET_PY_THREADS, or else the cores that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = os.environ.get("DARKNET_PY_THREADS") or str(cores)
-    if not count.isdecimal() or not 0 < int(count) <= 1024:
-        raise DarknetError(f"DARKNET_PY_THREADS={count}: use a number from 1 to 1024, or leave it unset.")
-    return int(count)
-
-
-@functools.cache
-def _helpers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count() - 1, "darknet-py")
+def _helpers(count: int) -> Workers:
+    return Workers(count)
 
 
 if hasattr(os, "register_at_fork"):
@@ -63,18 +52,30 @@ def aligned_floats(count: int) -> np.ndarray:
 class Schedule(NamedTuple):
     steps: Longs  # [length][kernel, arguments, tasks]
     counters: Longs  # [length][threads + 1][LINE]: tasks taken from each thread's share; tasks done, and failures
+    begun: Longs  # 1 once the caller is in the kernel
     doorbell: Longs  # the ticket of the latest call that needs helpers
     ticket: int
     length: int
     threads: int
 
 
+_COUNTERS, _BEGUN, _TICKET = map(Schedule._fields.index, ("counters", "begun", "ticket"))
+
+
 @Kernel
 def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
     """Each thread starts on its own share of a step, whose input is in its cache, and then helps with the others."""
-    mode = swap_float_mode(FLUSH_DENORMALS)
+    # Helpers wait for the caller, whom a Ctrl-C may keep from coming. It would not know that they went on writing.
     if thread == 0 and a.threads > 1:
+        atomic_add(a.begun, 1)
         a.doorbell[0] = a.ticket
+    for _ in range(LINGER if thread else 0):
+        if atomic_read(a.begun):
+            break
+        yield_thread()
+    if thread and not atomic_read(a.begun):
+        return
+    mode = swap_float_mode(FLUSH_DENORMALS)
     for index in range(a.length):
         step, counters = a.steps + 3 * index, a.counters + index * (a.threads + 1) * LINE
         tasks, done, finished = step[2], counters + a.threads * LINE, 0
@@ -91,7 +92,7 @@ def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
         waited = 0
         while atomic_read(done) < tasks:
             waited += 1
-            if waited < 500:
+            if waited < SPINS:
                 spin()
             else:
                 yield_thread()
@@ -102,57 +103,33 @@ def work_through(a: Schedule, thread: int, scratch: Floats) -> None:
         yield_thread()
 
 
-def _array_address(array: np.ndarray) -> int:
-    assert array.flags.c_contiguous
-    return int(array.ctypes.data)
-
-
-def fields(arguments: tuple[Any, ...]) -> Iterator[Any]:
-    """The numbers and pointers of nested arguments, in order."""
-    for field in arguments:
-        if isinstance(field, tuple):
-            yield from fields(field)
-        else:
-            yield field
-
-
-def _pack(arguments: tuple[Any, ...], address_of: Callable[[Any], int]) -> np.ndarray:
-    values = [
-        (0 if field.target is None else address_of(field.target)) if isinstance(field, Pointer) else field
-        for field in fields(arguments)
-    ]
-    packed = struct.pack("".join("d" if isinstance(value, float) else "q" for value in values), *values)
-    return np.frombuffer(packed, np.int64)
-
-
 class Program:
     """Steps bound to their memory."""
 
-    def __init__(self, steps: Sequence[Step], address_of: Callable[[Any], int] = _array_address) -> None:
-        self._threads = min(thread_count(), max((step.tasks for step in steps), default=1)) or 1
+    def __init__(self, steps: Sequence[Step], address_of: Callable[[Any], int] = array_address) -> None:
+        self._cores = thread_count()
+        self._threads = min(self._cores, max((step.tasks for step in steps), default=1)) or 1
         self._scratch = max((step.scratch for step in steps), default=0)
-        self._arguments = [_pack(step.arguments, address_of) for step in steps]
+        self._arguments = [pack(step.arguments, address_of) for step in steps]
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
-        schedule = Schedule(Longs(self._table), Longs(), Longs(_doorbell), 0, len(steps), self._threads)
-        self._schedule = _pack(schedule, _array_address)
-        self._entry = _ENTRY(work_through.address)
+        schedule = Schedule(Longs(self._table), Longs(), Longs(), Longs(_doorbell), 0, len(steps), self._threads)
+        self._schedule, self._entry = pack(schedule), work_through.address
 
     def __call__(self) -> None:
         """A helper that wakes late finds its own counters at their ends, so nobody has to wait for it."""
-        counters = np.zeros((len(self._table), self._threads + 1, LINE), np.int64)
+        counters = np.zeros((1 + len(self._table), self._threads + 1, LINE), np.int64)  # `begun`, then the steps'
         schedule = self._schedule.copy()
-        schedule[Schedule._fields.index("counters")] = counters.ctypes.data
-        schedule[Schedule._fields.index("ticket")] = next(_tickets)
+        schedule[_BEGUN] = start = counters.ctypes.data
+        schedule[_COUNTERS], schedule[_TICKET] = start + counters.strides[0], next(_tickets)
         for thread in range(1, self._threads):
-            _helpers().submit(self._work, schedule, thread, counters)
+            _helpers(self._cores - 1).submit(self._work, schedule, thread, counters)
         self._work(schedule, 0, counters)
         if counters[:, -1, 1].any():
             raise RuntimeError("A CPU kernel raised an exception.")
 
     def _work(self, schedule: np.ndarray, thread: int, _kept_alive: np.ndarray) -> None:
-        unused = ctypes.byref(ctypes.c_int64())  # for the result and the exception
-        self._entry(unused, unused, schedule.ctypes.data, thread, _scratch(self._scratch).ctypes.data)
+        machine.call(self._entry, schedule, thread, _scratch(self._scratch))
 
 
 def _scratch(floats: int) -> np.ndarray:

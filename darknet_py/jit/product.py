@@ -10,13 +10,13 @@ from numba.core import cgutils
 
 from darknet_py.jit import lowering, simd
 from darknet_py.jit.lowering import F32, FLOATS, FUSE, I64, INT, constant, define, load, numba_type, splat, store
-from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS, Factors, Sink
+from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS, Epilogue, Factors
 
 
-@define(simd.multiply_tile, types.void, numba_type(Factors), numba_type(Sink), INT, INT, FLOATS)
+@define(simd.multiply_tile, types.void, numba_type(Factors), numba_type(Epilogue), INT, INT, FLOATS)
 def _multiply_tile(builder: ir.IRBuilder, *values: ir.Value) -> None:
     factors = Factors(*cgutils.unpack_tuple(builder, values[0]))
-    sink = Sink(*cgutils.unpack_tuple(builder, values[1]))
+    epilogue = Epilogue(*cgutils.unpack_tuple(builder, values[1]))
     first, rows, ahead = values[2:]
     vectors = builder.udiv(builder.add(factors.columns, I64(LANES - 1)), I64(LANES))
     end = builder.append_basic_block()
@@ -27,7 +27,7 @@ def _multiply_tile(builder: ir.IRBuilder, *values: ir.Value) -> None:
             builder.position_at_end(case)
             tile = _Tile(builder, first, height, width)
             tile.multiply(factors, ahead)
-            tile.write(sink, builder.sub(factors.columns, I64((width - 1) * LANES)))
+            tile.write(epilogue, builder.sub(factors.columns, I64((width - 1) * LANES)))
             builder.branch(end)
     builder.position_at_end(end)
 
@@ -63,7 +63,7 @@ class _Tile:
                     total, product = self.sums[i, j], builder.fmul(left, right[j], flags=FUSE)
                     builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
 
-    def write(self, s: Sink, last_lanes: ir.Value) -> None:
+    def write(self, s: Epilogue, last_lanes: ir.Value) -> None:
         builder = self.builder
 
         def combine(instruction: Callable[..., ir.Value], matrix: Any, stride: Any) -> None:

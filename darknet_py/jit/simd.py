@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from llvmlite import binding
 
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
 
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 HOST_FEATURES = binding.get_host_cpu_features()
@@ -160,7 +160,7 @@ class Factors(NamedTuple):
     b_run: int
 
 
-class Sink(NamedTuple):
+class Epilogue(NamedTuple):
     """c = rectified((sum + earlier) * scale + shift) + addend, where negative values are times `slope`.
 
     Any pointer but c may be null. Scale and shift have a value for each column.
@@ -177,7 +177,7 @@ class Sink(NamedTuple):
     addend_row: int
 
 
-def multiply_tile(factors: Factors, sink: Sink, first: int, rows: int, ahead: Floats) -> None:
+def multiply_tile(factors: Factors, epilogue: Epilogue, first: int, rows: int, ahead: Floats) -> None:
     """Makes `rows` rows from row `first`, with every sum in a register, and prefetches `depth` vectors from `ahead`."""
     raise KernelOnlyError
 

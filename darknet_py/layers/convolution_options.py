@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from darknet_py.layers.site import Site
+from darknet_py.layers.builder import LayerBuilder
 from darknet_py.plan.graph import Graph, Pass
 from darknet_py.plan.primitives import Redirect, Window
 from darknet_py.plan.tensor import Tensor
@@ -17,15 +17,15 @@ def binary_weights(graph: Graph, weights: Tensor) -> Tensor:
     return graph.redirect(graph.multiply(opposite, mean, scale=-1.0), weights)
 
 
-def binary_input(site: Site, x: Tensor, window: Window) -> tuple[Tensor, Window]:
+def binary_input(builder: LayerBuilder, x: Tensor, window: Window) -> tuple[Tensor, Window]:
     """Plus or minus 1. Darknet's bit-packed inference has no 0, so there the padding is -1."""
-    signs = site.graph.activate(x, "sign")
-    if site.mode.training or window.pad_y <= 0:
+    signs = builder.graph.activate(x, "sign")
+    if builder.mode.training or window.pad_y <= 0:
         return signs, window
-    return site.graph.padded(signs, window.pad_y, -1.0), window._replace(pad_y=0, pad_x=0)
+    return builder.graph.padded(signs, window.pad_y, -1.0), window._replace(pad_y=0, pad_x=0)
 
 
-def with_coordinates(site: Site, y: Tensor) -> Tensor:
+def with_coordinates(builder: LayerBuilder, y: Tensor) -> Tensor:
     """coordconv: the first three channels become each pixel's u, v and radius, and pass no delta back."""
     _, height, width, channels = y.shape
 
@@ -34,16 +34,16 @@ def with_coordinates(site: Site, y: Tensor) -> Tensor:
         return np.stack([u, v, np.hypot(u, v)], -1)[..., :channels]
 
     result = Tensor.new(*y.shape)
-    site.graph.write(result[:, :, :, :3], site.graph.computed((height, width, min(channels, 3)), planes))
+    builder.graph.write(result[:, :, :, :3], builder.graph.computed((height, width, min(channels, 3)), planes))
     if channels > 3:
-        site.graph.write(result[:, :, :, 3:], y[:, :, :, 3:])
+        builder.graph.write(result[:, :, :, 3:], y[:, :, :, 3:])
     return result
 
 
-def excited(site: Site, y: Tensor) -> Tensor:
+def excited(builder: LayerBuilder, y: Tensor) -> Tensor:
     """assisted_excitation: early in a run, adds the mean over the channels at the pixels inside a true box."""
-    (batch, height, width, channels), schedule = y.shape, site.settings.schedule
-    last = site.section.integer("assisted_excitation", 0)
+    (batch, height, width, channels), schedule = y.shape, builder.settings.schedule
+    last = builder.section.integer("assisted_excitation", 0)
     first, last, period = (
         (0, schedule.max_batches // 2, schedule.max_batches)
         if last == 1
@@ -59,8 +59,8 @@ def excited(site: Site, y: Tensor) -> Tensor:
                 inside[image, rows, columns] = (1 + math.cos(math.pi * now.iteration / max(period, 1))) / 2
         return inside
 
-    mean = site.graph.redirect(site.graph.total(y, (3,), scale=1 / channels), None)
-    return site.graph.multiply(mean, site.graph.feed(mean.shape, strengths), plus=y)
+    mean = builder.graph.redirect(builder.graph.total(y, (3,), scale=1 / channels), None)
+    return builder.graph.multiply(mean, builder.graph.feed(mean.shape, strengths), plus=y)
 
 
 def with_finite_delta(graph: Graph, x: Tensor) -> Tensor:
@@ -70,10 +70,10 @@ def with_finite_delta(graph: Graph, x: Tensor) -> Tensor:
     return copy
 
 
-def repaired_output(site: Site, y: Tensor) -> Tensor:
+def repaired_output(builder: LayerBuilder, y: Tensor) -> Tensor:
     """try_fix_nan: a non-finite output becomes 1 / (its index + 1), and the delta is clipped to 1."""
-    graph, (n, h, w, c) = site.graph, y.shape
+    graph, (n, h, w, c) = builder.graph, y.shape
     fillers = graph.computed(y.shape, lambda: 1 / np.arange(1, y.size + 1).reshape(n, c, h, w).transpose(0, 2, 3, 1))
     repaired = graph.multiply(graph.activate(y, "count_non_finite"), fillers, plus=graph.activate(y, "finite_or_zero"))
-    graph.emit(Redirect(repaired, y, function="hardtan", limit=site.mode.loss_scale))
+    graph.emit(Redirect(repaired, y, function="hardtan", limit=builder.mode.loss_scale))
     return repaired

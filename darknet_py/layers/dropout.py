@@ -4,33 +4,33 @@ from collections.abc import Callable
 
 import numpy as np
 
-from darknet_py.layers.site import Site
+from darknet_py.layers.builder import LayerBuilder
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import Dropout
-from darknet_py.plan.tensor import Tensor
+from darknet_py.plan.tensor import DType, Tensor
 
 
-def dropout(site: Site) -> Tensor:
-    section, graph, x = site.section, site.graph, site.x
+def dropout(builder: LayerBuilder) -> Tensor:
+    section, graph, x = builder.section, builder.graph, builder.x
     probability = section.number("probability", 0.2, 0, 0.999999)
-    site.layer.summary = f"p = {probability:.3f}"
+    builder.layer.summary = f"p = {probability:.3f}"
     relative = section.number("dropblock_size_rel", 0, 0, 1) * min(x.shape[1:3])
     block = section.integer("dropblock_size_abs", 0) or relative or 7
     blocks = section.flag("dropblock")
-    if not (site.mode.training and probability):
+    if not (builder.mode.training and probability):
         return x
     if blocks:
-        y = graph.multiply(x, graph.feed(x.shape, _block_masks(site, probability, block)))
+        y = graph.multiply(x, graph.feed(x.shape, _block_masks(builder, probability, block)))
     else:
-        seed = graph.feed((1,), lambda now: now.random.integers(2**31, size=1, dtype=np.int32))
+        seed = graph.feed((1,), lambda now: now.random.integers(2**31, size=1, dtype=np.int32), DType.INT32)
         graph.emit(Dropout(x, y := Tensor.new(*x.shape), seed, probability))
-    if site.layer.index:
-        site.layers[-2].y = y  # Darknet drops in place, so whoever reads the previous layer later sees the holes
+    if builder.layer.index:
+        builder.layers[-2].y = y  # Darknet drops in place, so whoever reads the previous layer later sees the holes
     return y
 
 
-def _block_masks(site: Site, probability: float, block: float) -> Callable[[Pass], np.ndarray]:
-    (n, h, w, c), max_batches = site.x.shape, site.settings.schedule.max_batches
+def _block_masks(builder: LayerBuilder, probability: float, block: float) -> Callable[[Pass], np.ndarray]:
+    (n, h, w, c), max_batches = builder.x.shape, builder.settings.schedule.max_batches
 
     def make(now: Pass) -> np.ndarray:
         """At most one block for each image and channel. Blocks grow larger and likelier over 85% of the run."""

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from darknet_py.formats.cfg import Section
-from darknet_py.layers.site import Site
+from darknet_py.layers.builder import LayerBuilder
 from darknet_py.plan.graph import Pass
 from darknet_py.plan.primitives import Seed
 from darknet_py.plan.tensor import Tensor
@@ -24,7 +24,7 @@ def downsample(flows: np.ndarray, height: int, width: int) -> np.ndarray:
     rows, columns = _triangles(height, flows.shape[1]), _triangles(width, flows.shape[2])
 
     def filtered(values: np.ndarray) -> np.ndarray:
-        return np.asarray(np.einsum("jw,niwc->nijc", columns, np.einsum("ih,nhwc->niwc", rows, values), optimize=True))
+        return np.asarray(np.einsum("jw,niwc->nijc", columns, np.einsum("ih,nhwc->niwc", rows, values)))
 
     known, everything = np.isfinite(flows), np.outer(rows.sum(1), columns.sum(1))[..., None]
     weight = everything if known.all() else filtered(known.astype(np.float32))
@@ -32,15 +32,15 @@ def downsample(flows: np.ndarray, height: int, width: int) -> np.ndarray:
     return np.where(everything - weight > weight / 2, np.float32(np.nan), mean)
 
 
-def flow_loss(site: Site) -> Tensor:
+def flow_loss(builder: LayerBuilder) -> Tensor:
     """Passes its input on. The network predicts the flow in input pixels, times flow_scale."""
-    section, graph, x = site.section, site.graph, site.x
+    section, graph, x = builder.section, builder.graph, builder.x
     weight = section.number("loss_weight", 1, low=0)
-    scale = read_flow_scale(site.layer.section)
+    scale = read_flow_scale(builder.layer.section)
     per_location = section.flag("l2_per_location")
     if x.channels != 2:
         raise section.fault(None, f"needs a flow of 2 channels, not {x.channels}. Set filters=2 before it.")
-    if not site.mode.training:
+    if not builder.mode.training:
         return x
 
     def target_and_mask(now: Pass) -> np.ndarray:
@@ -55,8 +55,8 @@ def flow_loss(site: Site) -> Tensor:
         costs = graph.total(distances, (1, 2), known[:, :, :, :1], weight)
     else:
         costs = graph.total(graph.activate(error, "magnitude"), (1, 2, 3), known, weight)
-    site.layer.costs = costs
-    graph.emit(Seed(costs, graph.constant(np.full(costs.shape, -site.mode.loss_scale))))
+    builder.layer.costs = costs
+    graph.emit(Seed(costs, graph.constant(np.full(costs.shape, -builder.mode.loss_scale))))
     return x
 
 

@@ -1,30 +1,31 @@
-"""Detection heads: [yolo], [Gaussian_yolo], [region] and [detection]. Their maths is in darknet_py/detection."""
+"""Detection heads: [yolo], [Gaussian_yolo], [region] and [detection]. Their maths is in darknet_py/heads."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from darknet_py.detection.overlap import MSE, OVERLAP_KINDS
-from darknet_py.detection.region import Grid, Region, Scales
-from darknet_py.detection.suppression import NMS_KINDS
-from darknet_py.detection.yolo import Yolo
-from darknet_py.detection.yolo_loss import YoloRules
 from darknet_py.formats.cfg import Section
-from darknet_py.formats.text import read_lines, resolve
-from darknet_py.layers.site import Site
+from darknet_py.formats.paths import Locator
+from darknet_py.formats.text import read_lines
+from darknet_py.heads.head import NMS_KINDS
+from darknet_py.heads.overlap import MSE, OVERLAP_KINDS
+from darknet_py.heads.region import Region, Scales, YoloV1
+from darknet_py.heads.yolo import Yolo
+from darknet_py.heads.yolo_boxes import YoloRules
+from darknet_py.layers.builder import LayerBuilder
 from darknet_py.plan.tensor import Tensor
 
 MOST_CLASSES = 1 << 20
 FRESH_OBJECTNESS = -4.6  # the logit of 1%: nearly every slot is background
 
 
-def _common(site: Site) -> dict[str, Any]:
-    section = site.section
+def _common(builder: LayerBuilder) -> dict[str, Any]:
+    section = builder.section
     section.ignore("max")  # there is no limit on the boxes in an image
     return {
-        "index": site.layer.index,
-        "network_size": (site.mode.width, site.mode.height),
+        "index": builder.layer.index,
+        "network_size": (builder.mode.width, builder.mode.height),
         "classes": section.integer("classes", 20, 1, MOST_CLASSES),
         "nms_kind": section.choice("nms_kind", "default", NMS_KINDS),
         "beta_nms": section.number("beta_nms", 0.6, low=0),
@@ -45,23 +46,23 @@ def _anchors(section: Section) -> np.ndarray:
     return np.reshape(sizes[: 2 * count] or [0.5] * 2 * count, (count, 2))
 
 
-def _expect_input(site: Site, x: Tensor, expected: int, formula: str) -> None:
+def _expect_input(builder: LayerBuilder, x: Tensor, expected: int, formula: str) -> None:
     if x.channels != expected:
-        previous = site.layers[-2].section if site.layer.index else site.cfg.net
+        previous = builder.layers[-2].section if builder.layer.index else builder.cfg.net
         key = next((key for key in ("filters", "output", "channels") if key in previous), None)
         remedy = f"Set {key}={expected}." if key else f"It gives {x.channels}."
-        site.faults.append(
+        builder.faults.append(
             previous.fault(
-                key, f"the [{site.section.name}] at {site.section.place} needs {formula} = {expected}. {remedy}"
+                key, f"the [{builder.section.name}] at {builder.section.place} needs {formula} = {expected}. {remedy}"
             )
         )
 
 
-def _prepare_slots(site: Site, slots: int, entries: int, classes: int) -> None:
+def _prepare_slots(builder: LayerBuilder, slots: int, entries: int, classes: int) -> None:
     """Checks the input. If the convolution that makes it is not loaded, its objectness starts low."""
-    _expect_input(site, site.x, slots * (entries + classes), f"{slots} anchors x ({classes} classes + {entries})")
-    for parameter in site.layers[-2].parameters if site.layer.index else ():
-        if parameter.role == "bias" and parameter.file_shape == (site.x.channels,):
+    _expect_input(builder, builder.x, slots * (entries + classes), f"{slots} anchors x ({classes} classes + {entries})")
+    for parameter in builder.layers[-2].parameters if builder.layer.index else ():
+        if parameter.role == "bias" and parameter.file_shape == (builder.x.channels,):
             parameter.initial = lambda *_: np.tile(
                 np.where(np.arange(entries + classes) == entries - 1, FRESH_OBJECTNESS, 0), slots
             )
@@ -75,24 +76,24 @@ def _class_weights(section: Section, classes: int, max_delta: float) -> np.ndarr
     return np.asarray(np.minimum(max(counts.max(), 1) / np.maximum(counts, 1), limit), np.float32)
 
 
-def _class_map(site: Site, classes: int) -> np.ndarray | None:
-    if not (name := site.section.text("map")) or not site.mode.training:
+def _class_map(builder: LayerBuilder, classes: int) -> np.ndarray | None:
+    if not (name := builder.section.text("map")) or not builder.mode.training:
         return None
-    numbers = [line for _, line in read_lines(Path(resolve(name, site.cfg.path)))]
+    numbers = [line for _, line in read_lines(Path(Locator(builder.cfg.path)(name)))]
     if not numbers or not all(number.isdecimal() and int(number) < classes for number in numbers):
-        raise site.section.fault("map", f"each line of that file must be a class from 0 to {classes - 1}.")
+        raise builder.section.fault("map", f"each line of that file must be a class from 0 to {classes - 1}.")
     return np.array([*map(int, numbers), *range(len(numbers), classes)])
 
 
-def yolo(site: Site) -> Tensor:
-    section = site.section
-    common = _common(site)
-    gaussian = site.layer.kind == "Gaussian_yolo"
+def yolo(builder: LayerBuilder) -> Tensor:
+    section = builder.section
+    common = _common(builder)
+    gaussian = builder.layer.kind == "Gaussian_yolo"
     anchors, classes = _anchors(section), common["classes"]
     mask = section.integers("mask", low=0) or list(range(len(anchors)))
     if max(mask) >= len(anchors):
         raise section.fault("mask", f"names anchors beyond num={len(anchors)}. Set num to the number of anchor pairs.")
-    _prepare_slots(site, len(mask), 9 if gaussian else 5, classes)
+    _prepare_slots(builder, len(mask), 9 if gaussian else 5, classes)
     if "embedding_layer" in section or section.text("yolo_point", "center") != "center":
         raise section.fault("yolo_point" if "yolo_point" in section else "embedding_layer", "is not implemented.")
     max_delta = section.number("max_delta", 3e38, low=0)
@@ -117,36 +118,41 @@ def yolo(site: Site) -> Tensor:
         objectness_smooth=section.flag("objectness_smooth"),
         focal_loss=not gaussian and section.flag("focal_loss"),
     )
-    site.layer.head = Yolo(
+    builder.layer.head = Yolo(
         **common,
         rules=rules,
         anchors=(anchors / common["network_size"]).astype(np.float32),
         mask=np.array(mask, np.int64),
         class_weights=_class_weights(section, classes, max_delta),
-        class_map=_class_map(site, classes),
+        class_map=_class_map(builder, classes),
         delta_normalizer=section.number("delta_normalizer", 1),
         show_details=not gaussian and section.flag("show_details", True),
     )
-    return site.x
+    return builder.x
 
 
-def _common_to_old_heads(site: Site) -> dict[str, Any]:
-    section = site.section
+def _common_to_old_heads(builder: LayerBuilder) -> dict[str, Any]:
+    section = builder.section
     if section.integer("coords", 4) != 4:
         raise section.fault("coords", "only coords=4 is implemented.")
     scales = Scales(*(section.number(f"{name}_scale", 1) for name in ("coord", "object", "noobject", "class")))
-    return {**_common(site), "scales": scales, "softmax": section.flag("softmax"), "rescore": section.flag("rescore")}
+    return {
+        **_common(builder),
+        "scales": scales,
+        "softmax": section.flag("softmax"),
+        "rescore": section.flag("rescore"),
+    }
 
 
-def region(site: Site) -> Tensor:
-    section, common = site.section, _common_to_old_heads(site)
+def region(builder: LayerBuilder) -> Tensor:
+    section, common = builder.section, _common_to_old_heads(builder)
     if "tree" in section:
         raise section.fault("tree", "softmax trees are not implemented.")
     section.refuse("map", "background")
     section.ignore("absolute", "log", "sqrt")  # Darknet reads these and does nothing
     anchors = _anchors(section)
-    _prepare_slots(site, len(anchors), 5, common["classes"])
-    site.layer.head = Region(
+    _prepare_slots(builder, len(anchors), 5, common["classes"])
+    builder.layer.head = Region(
         **common,
         anchors=anchors,
         thresh=section.number("thresh", 0.5),
@@ -154,20 +160,20 @@ def region(site: Site) -> Tensor:
         classfix=section.integer("classfix", 0, -1, 2),
         focal_loss=section.flag("focal_loss"),
     )
-    return site.x
+    return builder.x
 
 
-def detection(site: Site) -> Tensor:
-    section = site.section
-    common = _common_to_old_heads(site)
-    flat = site.graph.flatten(site.x)
+def detection(builder: LayerBuilder) -> Tensor:
+    section = builder.section
+    common = _common_to_old_heads(builder)
+    flat = builder.graph.flatten(builder.x)
     section.refuse("forced", "reorg")
     side = section.integer("side", 7, 1, 1024)
     slots = section.integer("num", 1, 1, 1024)
     classes = common["classes"]
     _expect_input(
-        site, flat, side * side * (classes + 5 * slots), f"{side}x{side} cells x ({classes} classes + 5 x {slots})"
+        builder, flat, side * side * (classes + 5 * slots), f"{side}x{side} cells x ({classes} classes + 5 x {slots})"
     )
     common["random"] = 0.0  # its input has a fixed size
-    site.layer.head = Grid(**common, side=side, slots=slots, sqrt=section.flag("sqrt"))
+    builder.layer.head = YoloV1(**common, side=side, slots=slots, sqrt=section.flag("sqrt"))
     return flat.reshape(-1, 1, 1, flat.channels)

@@ -1,9 +1,10 @@
 """Layers with several inputs: [route], [shortcut], [scale_channels] and [sam]."""
 
-from darknet_py.errors import DarknetError
-from darknet_py.layers.activation import activate, below_maximum, logistic_factor, read_activation, shares
-from darknet_py.layers.site import Layer, Site
+from darknet_py.layers.activation import activate, below_maximum, logistic_factor, normalized, read_activation
+from darknet_py.layers.builder import LayerBuilder
+from darknet_py.layers.layer import Layer
 from darknet_py.plan.tensor import Tensor
+from darknet_py.support.errors import DarknetError
 
 
 class SizeMismatchError(DarknetError):
@@ -14,15 +15,17 @@ def _describe(layers: list[Layer]) -> str:
     return ", ".join(f"layer {x.index} is {x.y.shape[2]}x{x.y.shape[1]}x{x.y.channels}" for x in layers)
 
 
-def route(site: Site) -> Tensor:
-    section, layers = site.section, site.earlier("layers")
-    sources = [site.output_of(layer) for layer in layers]
+def route(builder: LayerBuilder) -> Tensor:
+    section, layers = builder.section, builder.earlier("layers")
+    sources = [builder.output_of(layer) for layer in layers]
     groups = section.integer("groups", 1, low=1)
     group = section.integer("group_id", 0, high=groups - 1)
-    site.layer.summary = " ".join(str(layer.index) for layer in layers) + (f"  {group}/{groups}" if groups > 1 else "")
+    builder.layer.summary = " ".join(str(layer.index) for layer in layers) + (
+        f"  {group}/{groups}" if groups > 1 else ""
+    )
     if len({source.shape[1:3] for source in sources}) > 1:
         message = section.describe("layers", f"cannot join maps of different sizes: {_describe(layers)}.")
-        site.faults.append(SizeMismatchError(message))
+        builder.faults.append(SizeMismatchError(message))
         return Tensor.new(*sources[-1].shape[:3], sum(source.channels for source in sources) // groups)
     if any(source.channels % groups for source in sources):
         raise section.fault("groups", f"must divide the channels of every source: {_describe(layers)}.")
@@ -32,20 +35,20 @@ def route(site: Site) -> Tensor:
     at = 0
     for source in sources:
         count = source.channels // groups
-        site.graph.write(y[:, :, :, at : at + count], source[:, :, :, group * count : (group + 1) * count])
+        builder.graph.write(y[:, :, :, at : at + count], source[:, :, :, group * count : (group + 1) * count])
         at += count
     return y
 
 
-def shortcut(site: Site) -> Tensor:
-    section, graph, x, layers = site.section, site.graph, site.x, site.earlier("from")
-    sources = [site.output_of(layer) for layer in layers]
-    weights = _mixing_weights(site, len(layers) + 1)
+def shortcut(builder: LayerBuilder) -> Tensor:
+    section, graph, x, layers = builder.section, builder.graph, builder.x, builder.earlier("from")
+    sources = [builder.output_of(layer) for layer in layers]
+    weights = _mixing_weights(builder, len(layers) + 1)
     alpha, beta = section.number("alpha", 1), section.number("beta", 1)
-    site.layer.summary = " ".join(str(layer.index) for layer in layers)
+    builder.layer.summary = " ".join(str(layer.index) for layer in layers)
     if [source.shape for source in sources] == [x.shape] and not weights:
         y = graph.multiply(sources[0], scale=beta, plus=x if alpha == 1 else graph.multiply(x, scale=alpha))
-        return activate(site, y, read_activation(site, "linear"))
+        return activate(builder, y, read_activation(builder, "linear"))
     y = Tensor.new(*x.shape)
     graph.write(y, x, weights and weights[:, 0])
     for index, source in enumerate(sources, 1):
@@ -59,40 +62,40 @@ def shortcut(site: Site) -> Tensor:
         if alpha != 1:
             graph.write(target, x[:, ::here, ::here][common], scale=alpha - 1, add=True)
         graph.write(target, source[:, ::there, ::there][common], weight, beta, add=True)
-    return activate(site, y, read_activation(site, "linear"))
+    return activate(builder, y, read_activation(builder, "linear"))
 
 
-def _mixing_weights(site: Site, inputs: int) -> Tensor | None:
+def _mixing_weights(builder: LayerBuilder, inputs: int) -> Tensor | None:
     """[channel, or 1][input]. The deltas of normalised weights follow Darknet's GPU rules."""
-    section, graph = site.section, site.graph
+    section, graph = builder.section, builder.graph
     kind = section.choice("weights_type", "none", ("none", "per_feature", "per_layer", "per_channel"))
     normalization = section.choice("weights_normalization", "none", ("none", "relu", "avg_relu", "softmax"))
     if kind == "none":
         return None
-    raw = site.parameter("mixing", 1.0, inputs, site.x.channels if kind == "per_channel" else 1, axes=(1, 0))
+    raw = builder.parameter("mixing", 1.0, inputs, builder.x.channels if kind == "per_channel" else 1, axes=(1, 0))
     if normalization == "softmax":
-        weights = shares(graph, graph.activate(below_maximum(graph, raw), "exponential"))
+        weights = normalized(graph, graph.activate(below_maximum(graph, raw), "exponential"))
         return graph.redirect(weights, raw, logistic_factor(graph, weights))
     if normalization == "none":
         return raw
-    weights = shares(graph, graph.add(graph.activate(graph.add(raw, -0.001), "relu"), 0.001))
+    weights = normalized(graph, graph.add(graph.activate(graph.add(raw, -0.001), "relu"), 0.001))
     return graph.redirect(weights, raw, weights)
 
 
-def _scaled(site: Site, expected: str) -> Tensor:
+def _scaled(builder: LayerBuilder, expected: str) -> Tensor:
     """The source times the previous layer, which matches it in the `expected` axes and is 1 in the others."""
-    layer = site.earlier("from")[0]
-    source, site.layer.summary = site.output_of(layer), str(layer.index)
-    if site.x.shape != tuple(n if axis in expected else 1 for axis, n in zip("nhwc", source.shape, strict=True)):
+    layer = builder.earlier("from")[0]
+    source, builder.layer.summary = builder.output_of(layer), str(layer.index)
+    if builder.x.shape != tuple(n if axis in expected else 1 for axis, n in zip("nhwc", source.shape, strict=True)):
         raise SizeMismatchError(
-            site.section.describe("from", f"shapes do not fit: {_describe([site.layers[-2], layer])}.")
+            builder.section.describe("from", f"shapes do not fit: {_describe([builder.layers[-2], layer])}.")
         )
-    return activate(site, site.graph.multiply(source, site.x), read_activation(site, "linear"))
+    return activate(builder, builder.graph.multiply(source, builder.x), read_activation(builder, "linear"))
 
 
-def scale_channels(site: Site) -> Tensor:
-    return _scaled(site, "nhw" if site.section.flag("scale_wh") else "nc")
+def scale_channels(builder: LayerBuilder) -> Tensor:
+    return _scaled(builder, "nhw" if builder.section.flag("scale_wh") else "nc")
 
 
-def sam(site: Site) -> Tensor:
-    return _scaled(site, "nhwc")
+def sam(builder: LayerBuilder) -> Tensor:
+    return _scaled(builder, "nhwc")

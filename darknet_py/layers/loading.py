@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.errors import DarknetError
 from darknet_py.formats.weights import WeightsFile
-from darknet_py.layers.site import Layer, Parameter
+from darknet_py.layers.layer import Layer, Parameter
+from darknet_py.support.errors import DarknetError
 
 
 def layers_covered(file: WeightsFile, cfg: Path, layers: Sequence[Layer], needed: int) -> int:

@@ -54,8 +54,8 @@ class Settings:
     letter_box: bool
     momentum: float
     decay: float
-    bn_momentum: float  # the old statistics' share
-    loss_scale: float
+    bn_momentum: float  # the old statistics' fraction
+    loss_scale: float | None  # None leaves it to the precision
     try_fix_nan: bool
     ema_alpha: float
     clip: float
@@ -146,7 +146,7 @@ def read_settings(net: Section, first_layer: Section) -> Settings:
         momentum=net.number("momentum", 0.9, 0, 1),
         decay=net.number("decay", 0.0001, low=0),
         bn_momentum=net.number("bn_momentum", 0.9, 0, 1),
-        loss_scale=net.number("loss_scale", 1, 1e-12, 1e12),
+        loss_scale=net.number("loss_scale", 0, 1e-12, 1e12) or None,
         try_fix_nan=net.flag("try_fix_nan"),
         ema_alpha=net.number("ema_alpha", 0, 0, 1),
         clip=net.number("clip", 0, low=0),

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from darknet_py.errors import suggestion
 from darknet_py.formats.cfg import Section
 from darknet_py.layers import (
     activation,
@@ -16,10 +15,11 @@ from darknet_py.layers import (
     pooling,
     reshaping,
 )
-from darknet_py.layers.site import Site
+from darknet_py.layers.builder import LayerBuilder
 from darknet_py.plan.tensor import Tensor
+from darknet_py.support.errors import suggestion
 
-LAYERS: dict[str, Callable[[Site], Tensor]] = {
+LAYERS: dict[str, Callable[[LayerBuilder], Tensor]] = {
     "convolutional": convolution.convolutional,
     "dilated_convolutional": convolution.dilated_convolutional,
     "deconvolutional": convolution.deconvolutional,

@@ -8,9 +8,10 @@ import cv2
 import numpy as np
 
 from darknet_py.plan.primitives import Primitive
-from darknet_py.plan.tensor import Buffer, Tensor
+from darknet_py.plan.tensor import DType, Tensor
 
-PRECISIONS = ("fp32", "bf16", "fp16")
+PRECISIONS = {"fp32": DType.FLOAT32, "bf16": DType.BFLOAT16, "fp16": DType.FLOAT16}  # of the maps between layers
+Stages = Sequence[Sequence[Primitive]]
 
 
 class Launch(NamedTuple):
@@ -22,7 +23,7 @@ class Launch(NamedTuple):
 
 
 class Memory(Protocol):
-    """4-byte words, zero at first. Reads and writes are ordered with the launches."""
+    """Counted in floats, and zero at first. Reads and writes are ordered with the launches."""
 
     address: int
 
@@ -33,30 +34,30 @@ class Memory(Protocol):
         ...
 
     def sending(self, start: int, count: int, overlap: bool) -> AbstractContextManager[np.ndarray]:
-        """For words that are written again and again: host memory to fill, whose values they then take.
+        """For floats that are written again and again: host memory to fill, whose values they then take.
 
         It does not wait for the launches so far. With `overlap` the transfer runs beside them, for more memory.
         """
         ...
 
     def receive(self, start: int, count: int) -> Callable[[], np.ndarray]:
-        """Starts to fetch words that are read again and again. The function waits for that, but for no later launch.
+        """Starts to fetch floats that are read again and again. The function waits for that, but for no later launch.
 
-        Its array is not a copy: it holds until the words change.
+        Its array is not a copy: it holds until the floats change.
         """
         ...
 
     def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[Any]:
-        """A buffer through which another thread may change these words, once the launches so far have run.
+        """A buffer through which another thread may change these floats, once the launches so far have run.
 
         Later launches, which must not touch them, go on meanwhile. Without `on_device` it is in host memory.
         """
         ...
 
 
-def copy_into(words: np.ndarray, values: np.ndarray) -> None:
+def copy_into(floats: np.ndarray, values: np.ndarray) -> None:
     """Lays out the values densely at the start of host memory."""
-    target = words.view(np.uint8)[: values.nbytes].view(values.dtype).reshape(values.shape)
+    target = floats.view(np.uint8)[: values.nbytes].view(values.dtype).reshape(values.shape)
     if values.ndim == 4 and 1 < values.shape[3] <= 4 and values[0, :, :, 0].flags.c_contiguous:
         for image, pixels in zip(values, target, strict=True):  # NumPy is slow to interleave a few planes
             cv2.merge(list(image.transpose(2, 0, 1)), pixels)
@@ -64,25 +65,25 @@ def copy_into(words: np.ndarray, values: np.ndarray) -> None:
         target[...] = values
 
 
-class Lowering(NamedTuple):
-    """How a backend carries out one plan."""
-
-    launches: Callable[[Primitive], Iterable[Launch]]  # to be called for each primitive in turn
-    halves: Collection[Buffer] = ()  # those that hold 16-bit values, two to a word
-
-
 class Backend(Protocol):
     name: str
-    precision: str  # fp32, or the format of its halves: bf16 or fp16
+    precision: str  # one of PRECISIONS
 
-    def allocate(self, words: int) -> Memory: ...
+    def allocate(self, floats: int) -> Memory: ...
 
     def capacity(self) -> int:
         """The most bytes that a network could use."""
         ...
 
-    def lowering(self, ops: Sequence[Primitive], kept: Collection[Tensor]) -> Lowering:
-        """Kept tensors stay float32."""
+    def rewrite(self, stages: Stages, kept: Collection[Tensor]) -> Stages:
+        """The plan as this backend would rather run it: other primitives, or other element types.
+
+        The stages given stay as they are, and so do the kept tensors. The last primitive of a stage stays last.
+        """
+        ...
+
+    def lowering(self, ops: Sequence[Primitive]) -> Callable[[Primitive], Iterable[Launch]]:
+        """A function that gives the launches of each of these primitives, to be called for each in turn."""
         ...
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:

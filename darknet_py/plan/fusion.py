@@ -20,7 +20,7 @@ def prune(stages: Sequence[Sequence[p.Primitive]], kept: Iterable[Tensor]) -> li
         live = []
         for op in reversed(stage):
             moves_statistics = isinstance(op, p.NormCoefficients) and op.x is not None
-            if moves_statistics or any(tensor.buffer.home or tensor.buffer in needed for tensor in op.outputs()):
+            if moves_statistics or any(tensor.buffer.persistent or tensor.buffer in needed for tensor in op.outputs()):
                 needed.update(tensor.buffer for tensor in op.inputs())
                 live.append(op)
         pruned.append(live[::-1])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from darknet_py.plan import primitives as p
-from darknet_py.plan.tensor import Shape, Tensor
+from darknet_py.plan.tensor import DType, Shape, Tensor
 
 
 class Pass(NamedTuple):
@@ -37,9 +37,9 @@ class Graph:
         self.constants[tensor] = make
         return tensor
 
-    def feed(self, shape: Shape, make: Callable[[Pass], np.ndarray]) -> Tensor:
+    def feed(self, shape: Shape, make: Callable[[Pass], np.ndarray], dtype: DType = DType.FLOAT32) -> Tensor:
         """A tensor that the host fills before each training pass."""
-        tensor = Tensor.new(*shape)
+        tensor = Tensor.new(*shape, dtype=dtype)
         self.feeds[tensor] = make
         return tensor
 

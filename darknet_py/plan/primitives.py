@@ -1,13 +1,14 @@
 """The operations that a backend implements.
 
-Tensors are dense unless a primitive says otherwise. Convolution weights are [ky][kx][channel in group][filter].
+Tensors are dense floats unless a primitive says otherwise. Convolution weights are [ky][kx][channel in group][filter].
 As in Darknet, a delta (dx, dy, dweights) is the negative gradient, summed over the images.
 """
 
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, Self
 
-from darknet_py.plan.tensor import Tensor
+from darknet_py.plan.tensor import Buffer, Tensor
 
 
 class Window(NamedTuple):
@@ -36,6 +37,16 @@ class Primitive:
 
     def inputs(self) -> list[Tensor]:
         return [value for name, value in vars(self).items() if isinstance(value, Tensor) and name not in self.WRITES]
+
+    def with_buffers(self, others: Mapping[Buffer, Buffer]) -> Self:
+        """A copy whose tensors are the same views of other buffers."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, Tensor) and value.buffer in others:
+                return replace(value, buffer=others[value.buffer])
+            return value.with_buffers(others) if isinstance(value, Primitive) else value
+
+        return type(self)(**{name: changed(value) for name, value in vars(self).items()})
 
 
 @dataclass
@@ -91,7 +102,7 @@ class NormCoefficients(Primitive):
     rolling_mean: Tensor
     rolling_variance: Tensor
     y: Tensor
-    keep: float  # the old statistics' share
+    keep: float  # the old statistics' fraction
 
 
 @dataclass
@@ -205,7 +216,7 @@ class Dropout(Primitive):
 
 @dataclass
 class BytesToFloats(Primitive):
-    """y = x / 255, where x holds four uint8 to a word."""
+    """y = x / 255, where x is uint8."""
 
     x: Tensor
     y: Tensor
@@ -248,7 +259,7 @@ class UpdateRule(NamedTuple):
     bias1: float  # 1 - beta1^n
     bias2: float
     epsilon: float
-    average_keep: float  # the old EMA's share
+    average_keep: float  # the old EMA's fraction
     loss_scale: float  # by which the update buffer is too large
     taps: float  # with the next two, the array's shape
     channels: float

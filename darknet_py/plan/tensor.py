@@ -1,23 +1,49 @@
 """Tensors: strided views of buffers that have no memory yet. Images are NHWC."""
 
+import enum
 import math
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from darknet_py.support.rounding import ceil_div
+
 Shape = tuple[int, ...]
+
+
+class DType(enum.Enum):
+    """An element's type. The value is the NumPy type that holds it: for bfloat16, its bits."""
+
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    BFLOAT16 = "uint16"
+    INT32 = "int32"
+    UINT8 = "uint8"
+
+    def __init__(self, stored_as: str) -> None:
+        self.stored_as = np.dtype(stored_as)
+        self.itemsize: int = self.stored_as.itemsize
+
+    def floats_for(self, count: int) -> int:
+        """The memory that `count` elements take. Memory is counted in floats, of 4 bytes."""
+        return ceil_div(count * self.itemsize, 4)
+
+    def widened(self, stored: np.ndarray) -> np.ndarray:
+        if self is DType.BFLOAT16:  # the upper half of a float32
+            return (stored.astype(np.uint32) << 16).view(np.float32)
+        return stored.astype(np.float32, copy=False)
 
 
 @dataclass(eq=False)
 class Buffer:
-    """`size` values, of a 4-byte word each unless a backend holds them in 16 bits.
-
-    With a `home` they outlive the plan, at `start` in the network's array of that name.
-    """
+    """`size` elements. If it names a `persistent` array, such as the weights, it lies at `start` in that."""
 
     size: int
-    home: str = ""
+    persistent: str = ""
     start: int = 0
     fixed: bool = False  # does not change from one pass to the next while the weights stay the same
+    dtype: DType = DType.FLOAT32
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -32,8 +58,14 @@ class Tensor:
     offset: int = 0
 
     @classmethod
-    def new(cls, *shape: int, home: str = "", start: int = 0, fixed: bool = False) -> Self:
-        return cls(Buffer(math.prod(shape), home, start, fixed), shape, _dense_strides(shape))
+    def new(
+        cls, *shape: int, persistent: str = "", start: int = 0, fixed: bool = False, dtype: DType = DType.FLOAT32
+    ) -> Self:
+        return cls(Buffer(math.prod(shape), persistent, start, fixed, dtype), shape, _dense_strides(shape))
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
 
     @property
     def size(self) -> int:
@@ -50,7 +82,7 @@ class Tensor:
 
     @property
     def whole(self) -> bool:
-        """Whether the view reaches every word of its buffer."""
+        """Whether the view reaches every element of its buffer."""
         return self.size == self.buffer.size
 
     def reshape(self, *shape: int) -> Self:

@@ -1,121 +1,139 @@
 """Writes a project's folder."""
 
-import contextlib
 import os
-import shutil
-from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from darknet_py.datasets.classes import ClassFinder
+import numpy as np
+
 from darknet_py.engine.core import Engine
-from darknet_py.errors import DarknetError
 from darknet_py.formats.cfg import cfg_text
-from darknet_py.formats.labels import boxes_text
-from darknet_py.projects import recipe
-from darknet_py.projects.collection import Collection, Item, each_once, with_splits
-from darknet_py.projects.importing import read_collection
+from darknet_py.formats.data import names_beside, names_text, read_names
+from darknet_py.layers.model import Model
+from darknet_py.projects import inheriting, recipe
+from darknet_py.projects.account import Account
+from darknet_py.projects.contact_sheet import SHEET, draw_sheet
+from darknet_py.projects.filling import SIDES, Filler
+from darknet_py.projects.gathering import Item, gather
+from darknet_py.projects.manifest import Manifest, Origin
+from darknet_py.projects.refreshing import labels_text, read_sources, remember
+from darknet_py.projects.sources.records import Choices
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError
+from darknet_py.tasks.flow.task import Flow
+from darknet_py.tasks.table import task_for
+from darknet_py.tasks.task import Task
 
 
-class Summary(NamedTuple):
-    collection: Collection
-    images: Counter[str]  # by split
-    engine: Engine
-    kept_layers: int  # with pretrained parameters
+@dataclass(frozen=True)
+class Start:
+    """The network that a project is made like."""
+
+    task: Task
+    weights: Path | None
+    names: Path | None  # of the classes that the weights have learned
 
 
-def create_project(folder: Path, like: Engine, weights: Path | None, data: Path, max_batches: int | None) -> Summary:
+def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Choices) -> Account:
     """The folder appears whole, or not at all."""
-    folder, task = Path(os.path.abspath(folder)), like.layout.task
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DarknetError(f"{folder} exists and is not an empty folder. Choose a new name.")
-    if data.is_dir() and folder.resolve().is_relative_to(data.resolve()):
-        raise DarknetError(f"{folder} is inside {data}, which must stay as it is. Choose a folder outside it.")
-    if task == "flow":
+    if holder := next(
+        (path for path in data if path.is_dir() and folder.resolve().is_relative_to(path.resolve())), None
+    ):
+        raise DarknetError(f"{folder} is inside {holder}, which must stay as it is. Choose a folder outside it.")
+    if isinstance(like.task, Flow):
         raise DarknetError("`new` makes classifiers and detectors. An optical-flow cfg trains as it is, with --data.")
-    like.layout.require_pictures()
-    covered = like.load(weights, needed=0)
-    collection = read_collection(data, task)
-    items = with_splits(each_once(collection.items))
-    training = [item for item in items if item.split == "train"]
-    if task == "detect" and not any(len(item.truth) for item in training):
-        raise DarknetError(f"{data}: the training images have no boxes.")
+    like.task.require_pictures()
+    covered = like.task.engine.load(like.weights, needed=0)
+    earlier = like.weights and inheriting.project_of(like.weights)
+    trained = _trained_names(like, earlier) if covered == len(like.task.model.layers) else []
 
-    if task == "classify" and len(collection.names) < 2:
-        raise DarknetError(f"{data}: has only the class {collection.names[0]}, and a classifier needs two or more.")
-
-    fresh = recipe.set_outputs(like, len(collection.names), training)
-    recipe.set_schedule(like.cfg, task, like.settings.width, len(training), bool(weights), max_batches)
-    recipe.set_subdivisions(engine := Engine(like.cfg, like.backend))
-    engine.load(None)
-    kept = [
-        old
-        for old in like.layout.layers[:covered]
-        if old.parameters and old.index not in fresh and _copy(like, engine, old.index)
+    manifest, account = Manifest(list(map(_origin, data)), like.task.has_class_folders, [], choices), Account()
+    sources = read_sources(manifest, data, choices)
+    items, names = gather(sources, choices, account)
+    manifest.names = account.names = names
+    account.sources = [
+        f"{path} ({' and '.join(dict.fromkeys(r.kind for r in own))})" for path, own in zip(data, sources, strict=True)
     ]
+    if manifest.by_class and len(names) < 2:
+        raise DarknetError(f"{data[0]}: has only the class {''.join(names)}, and a classifier needs two or more.")
+    if any(reading.numbered for own in sources for reading in own):
+        account.outcome.append("No class names were found, so classes are numbered. Edit net.names to name them.")
 
-    if weights:
-        recipe.temper_new_layers(engine, fresh, training)
-
-    draft = folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.partial")
-    draft.mkdir(parents=True)
-    try:
-        (draft / "net.cfg").write_text(cfg_text(engine.cfg), "utf-8")
-        if weights:
-            engine.save(draft / "start.weights")
-        _write_data(draft, folder, collection.names, items, task, bool(weights))
-        if folder.exists():  # perhaps as the working directory, which must not be replaced
-            for path in draft.iterdir():
-                path.rename(folder / path.name)
-        else:
-            draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    return Summary(collection, Counter(item.split for item in items), engine, len(kept))
-
-
-def _copy(old: Engine, new: Engine, index: int) -> bool:
-    """A layer's parameters, if they still fit."""
-    pairs = list(zip(old.layout.layers[index].parameters, new.layout.layers[index].parameters, strict=True))
-    fits = all(source.file_shape == target.file_shape for source, target in pairs)
-    for source, target in pairs if fits else ():
-        new.values.write(target.span.start, old.values.read(source.span.start, source.tensor.size))
-    return fits
+    classes = {name: index for index, name in enumerate(names)}
+    with storage.new_folder(folder) as draft:
+        filler = Filler(draft, manifest, [], classes)
+        sides = filler.fill(items, inheriting.sides_in(earlier) if earlier else {}, account)
+        training = [item for item, side in zip(items, sides, strict=True) if side == "train"]
+        if not any(item.boxes or item.class_name for item in training):
+            raise DarknetError("\n  ".join([f"{data[0]}: no training image has a label.", *account.left_out_lines()]))
+        engine = _make_network(like, covered, inheriting.known_classes(names, trained), training, account)
+        _write_files(draft, engine, manifest, bool(like.weights))
+        draw_sheet(draft, items, sides, classes)
+        remember(draft, folder, manifest, filler)
+    s = engine.settings
+    schedule = f"{s.schedule.max_batches} iterations of {s.batch} images at a rate of {s.schedule.learning_rate:g}"
+    account.outcome.append(f"Wrote {folder}/, for {schedule}. See in {folder / SHEET} that the labels are right.")
+    return account
 
 
-def _write_data(draft: Path, folder: Path, names: list[str], items: list[Item], task: str, pretrained: bool) -> None:
-    """Paths are absolute, so that Darknet too can be started from anywhere."""
-    lists: dict[str, list[str]] = {}
-    find_class = ClassFinder(names)
+def _origin(path: Path) -> Origin:
+    origin = Origin("", str(path.resolve()), "")
+    origin.working_directory = storage.path_from(Path(origin.base), Path.cwd())
+    return origin
 
-    def names_its_class(path: Path, label: int) -> bool:
-        with contextlib.suppress(ValueError):
-            return find_class(str(path)) == label
-        return False
 
-    for index, item in enumerate(items):
-        path = Path(os.path.abspath(item.image))
-        # Labels go beside an image, and a class is read from its path. Where that would not do, it gets a link here.
-        if task == "detect" or not names_its_class(path, item.truth):
-            link = draft / "images" / f"{index:06d}-{path.name}"
-            link = link if task == "detect" else link.parent / names[item.truth] / f"{index:06d}{path.suffix}"
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path) if os.name == "posix" else shutil.copy(path, link)
-            if task == "detect":
-                link.with_suffix(".txt").write_text(boxes_text(item.truth))
-            path = folder / link.relative_to(draft)
-        lists.setdefault(item.split, []).append(str(path))
-    keys = {
-        "classes": len(names),
-        **{split: folder / f"{split}.txt" for split in sorted(lists)},
-        "names": folder / "net.names",
-    }
-    if task == "classify":
-        keys |= {"labels": folder / "net.names", "top": min(5, max(1, len(names) // 2))}
+def _trained_names(like: Start, project: Path | None) -> list[str]:
+    if not (file := like.names or names_beside(like.weights) or (project and project / "net.names")):
+        return []
+    model = like.task.model
+    names = read_names(file, model.classes)
+    if len(names) == model.classes or (len(names) < model.classes and not model.heads):
+        return names
+    if like.names:
+        raise DarknetError(f"{file} has {len(names)} names, but {model.cfg.path} has {model.classes} classes.")
+    return []
+
+
+def _make_network(like: Start, covered: int, known: list[int], training: list[Item], account: Account) -> Engine:
+    old = like.task.engine
+    sizes = np.reshape([(x1 - x0, y1 - y0) for item in training for _, (x0, y0, x1, y1), _ in item.boxes], (-1, 2))
+    outputs = recipe.set_outputs(old.model, known, sizes)
+    recipe.set_schedule(old.model, len(training), bool(like.weights))
+    recipe.set_subdivisions(task_for(Engine(Model(old.model.cfg), old.backend)))
+    (engine := Engine(Model(old.model.cfg), old.backend)).load(None)
+    engine.model.check_trainable()
+    if like.weights:
+        kept = inheriting.copy_weights(old, covered, engine, outputs)
+        inheriting.temper(engine, outputs, [item.image for item in training])
+        line = f"Kept {kept} of {sum(bool(layer.parameters) for layer in engine.model.layers)} layers of weights"
+        if count := sum(index != recipe.NEW_CLASS for index in known):
+            line += f", with the filters of the {count} classes that they know"
+        elif covered == len(old.model.layers) and not (like.names or names_beside(like.weights)):
+            line += ". If they know some of these classes, --weights-names keeps those too"
+        account.outcome.append(f"{line}.")
+    return engine
+
+
+def _write_files(folder: Path, engine: Engine, manifest: Manifest, pretrained: bool) -> None:
+    """Paths start from the project's folder, which is where Darknet itself must be run."""
+    (folder / "net.cfg").write_text(cfg_text(engine.model.cfg), "utf-8")
+    (folder / "net.names").write_bytes(names_text(manifest.names))
+    (folder / "backup").mkdir()
+    keys: dict[str, object] = {"classes": len(manifest.names)}
+    keys |= {side: f"{side}.txt" for side in SIDES if (folder / f"{side}.txt").exists()} | {"names": "net.names"}
+    if manifest.by_class:
+        (folder / "net.labels").write_bytes(labels_text(manifest.names))
+        keys |= {"labels": "net.labels", "top": min(5, max(1, len(manifest.names) // 2))}
+    else:
+        with suppress(OSError):  # the original Darknet looks for labels there, and AlexeyAB's beside the images
+            os.symlink("images", folder / "labels", target_is_directory=True)
     if pretrained:
-        keys["start"] = folder / "start.weights"
-    files = {f"{split}.txt": paths for split, paths in lists.items()} | {"net.names": names}
-    files["net.data"] = [f"{key} = {value}" for key, value in (keys | {"backup": folder / "backup"}).items()]
-    (draft / "backup").mkdir()
-    for name, lines in files.items():
-        (draft / name).write_text("".join(f"{line}\n" for line in lines), "utf-8", "surrogateescape")
+        engine.save(folder / "start.weights")
+        (folder / "start.names").write_bytes(names_text(manifest.names))
+        keys["start"] = "start.weights"
+    keys["backup"] = "backup"
+    (folder / "net.data").write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))

@@ -7,23 +7,22 @@ weights on disk therefore have their own state beside them, and no state can be 
 import glob
 import hashlib
 import io
-import itertools
 import json
-import os
 import zipfile
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from darknet_py import storage
-from darknet_py.errors import DarknetError, remark
-from darknet_py.formats.data import names_beside
+from darknet_py.formats.data import names_beside, names_text
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, remark
+from darknet_py.support.outputs import Attic, unwritable
+from darknet_py.training.resuming import Conditions
 
-STATE_VERSION = 1
-RUNNING_TAGS = ("last", "best", "ema")  # a run replaces these as it goes
+STATE_VERSION = 2
 
 
 def base_name(cfg: Path) -> str:
@@ -44,6 +43,7 @@ class RunState:
     best_score: float | None = None
     validated_at: int = 0
     stale_validations: int = 0  # since the best
+    conditions: Conditions | None = None  # version 1 has none
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the updater's, each in .weights order
 
 
@@ -65,6 +65,7 @@ def read_state(weights: Path, with_arrays: bool = True) -> RunState | None:
             facts = json.loads(str(saved["facts"]))
             if (version := facts.pop("version")) > STATE_VERSION:
                 raise DarknetError(f"{path}: has format {version}, from a newer darknet-py. Upgrade, or pass -clear.")
+            facts["conditions"] = facts.get("conditions") and Conditions(**facts["conditions"])
             return RunState(**facts, arrays={name: saved[name] for name in saved if with_arrays and name != "facts"})
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
         remark(f"{path} is damaged, and is ignored.")
@@ -78,15 +79,14 @@ class Checkpoints:
         self.folder, self.base = folder, base_name(cfg)
         self._lock = FileLock(folder / f".{self.base}.lock", timeout=0)
         self._ours: set[Path] = set()
-        self._attic: Path | None = None
+        self.attic = Attic()
 
     def path(self, tag: str | int) -> Path:
         return self.folder / f"{self.base}_{tag}.weights"
 
     def obstacle(self) -> str | None:
         """Why nothing could be saved here, if that is so."""
-        nearest = next(place for place in (self.folder, *self.folder.absolute().parents) if os.path.lexists(place))
-        if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        if not (nearest := unwritable(self.folder)):
             return None
         return (
             f"{self.folder}: cannot save weights there, as {nearest} is not a writable folder. "
@@ -109,25 +109,32 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def adopt(self, state: RunState) -> None:
-        """A resumed run may replace the files that it wrote on its way here, and must beat its own best."""
-        for tag in RUNNING_TAGS:
+    def adopt(self, state: RunState) -> RunState | None:
+        """A resumed run may replace the files that it wrote on its way here. Returns the state of its _best."""
+        for tag in ("last", "ema"):
             earlier = read_state(self.path(tag), with_arrays=False)
-            if earlier and earlier.run == state.run and (tag == "best" or earlier.iteration <= state.iteration):
+            if earlier and earlier.run == state.run and earlier.iteration <= state.iteration:
                 self._ours.add(self.path(tag))
-                if tag == "best":
-                    state.best_score = earlier.best_score
+        best = read_state(self.path("best"), with_arrays=False)
+        return best if best and best.run == state.run else None
+
+    def may_replace(self, tag: str) -> None:
+        self._ours.add(self.path(tag))
+
+    def unfinished(self) -> RunState | None:
+        """The state of _last, if its run was stopped before its end."""
+        last, final = (read_state(self.path(tag), with_arrays=False) for tag in ("last", "final"))
+        return None if last and final and final.run == last.run and final.iteration >= last.iteration else last
 
     def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState, names: list[str]) -> Path:
         path, content = self.path(tag), b"".join(chunks)
         self.make_room(path, *_states_of(path), *filter(None, [names_beside(path)]))
         if names:
-            storage.write_atomically(
-                path.with_suffix(".names"), [f"{name}\n".encode(errors="replace") for name in names]
-            )
+            storage.write_atomically(path.with_suffix(".names"), [names_text(names)])
         else:
             path.with_suffix(".names").unlink(missing_ok=True)
-        facts = {"version": STATE_VERSION, **{k: v for k, v in vars(state).items() if k != "arrays"}}
+        facts = {"version": STATE_VERSION, **asdict(replace(state, arrays={}))}
+        del facts["arrays"]
         np.savez(packed := io.BytesIO(), facts=json.dumps(facts), **state.arrays)  # type: ignore[arg-type]
         own = path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:16]}.state")
         storage.write_atomically(own, [packed.getbuffer()])
@@ -139,11 +146,5 @@ class Checkpoints:
     def make_room(self, path: Path, *companions: Path) -> None:
         """Moves another run's file into a folder of its own, rather than overwrite it."""
         if path not in self._ours and path.exists():
-            if self._attic is None:
-                folders = (self.folder / f"earlier-{number}" for number in itertools.count(1))
-                self._attic = next(folder for folder in folders if not folder.exists())
-                self._attic.mkdir()
-            for file in (path, *companions):
-                file.rename(self._attic / file.name)
-            remark(f"{path} was there already, and has been moved to {self._attic}/.")
+            self.attic.take(path, *companions)
         self._ours.add(path)

@@ -1,4 +1,4 @@
-"""A training run: its checks, its start or resumption, the loop, and when to save or stop."""
+"""A training run: its start or resumption, the loop, and when to save or stop."""
 
 import contextlib
 import math
@@ -6,85 +6,62 @@ import os
 import time
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from darknet_py import storage
 from darknet_py.datasets.loader import Loader
 from darknet_py.engine.learner import Learner, StepResult
 from darknet_py.engine.updater import ema_span
-from darknet_py.errors import DarknetError, remark
-from darknet_py.prefetch import OneAhead
-from darknet_py.signals import deferred_signals
-from darknet_py.training.checkpoints import RunState, read_state
-from darknet_py.training.history import History, Record
-from darknet_py.training.hunger import Hunger
-from darknet_py.training.metrics import MapOptions, validate
+from darknet_py.formats.paths import is_project
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, remark
+from darknet_py.support.signals import deferred_signals
+from darknet_py.support.team import ALONE, Team
+from darknet_py.support.version import __version__
+from darknet_py.support.workers import OneAhead
+from darknet_py.tasks.task import Evaluation, Task
+from darknet_py.training.checkpoints import RunState
+from darknet_py.training.data_wait import DataWaitMonitor
+from darknet_py.training.history import History, Record, Resumption
+from darknet_py.training.observer import Observer, Progress, Start
+from darknet_py.training.options import VALIDATION_EPOCHS
 from darknet_py.training.preflight import Job
+from darknet_py.training.resuming import changes, conditions_of
 
 MOST_UNHEALTHY = 10  # non-finite iterations in a row that end a run
 ABSURD = 1e4  # a working network has no weight this large, unless it started near it
 
 
-@dataclass
-class RunOptions:
-    seed: int | None = None
-    validation_epochs: int = 4
-    scoring: MapOptions = MapOptions()  # noqa: RUF009  (immutable)
-    patience: int | None = None  # validations without a better score that end the run
-    charts: tuple[Path, ...] = ()  # more places to draw the chart
-
-
-class Progress(NamedTuple):
-    iteration: int
-    loss: float
-    average_loss: float
-    rate: float
-    seconds: float  # for this iteration, without the wait for its data
-    waited: float
-    reports: list[str]  # from the detection heads
-    validation: dict[str, float]  # the latest: validation_loss, and top1, map or end_point_error
-
-
-class Observer:
-    """Hears what a run does. This one does nothing about it."""
-
-    def iteration(self, progress: Progress) -> bool | None:
-        """False stops the run."""
-        return None
-
-    def validated(self, line: str) -> None:
-        pass
-
-    def saved(self, path: Path) -> None:
-        pass
+def validate(task: Task, job: Job, team: Team) -> Evaluation:
+    examples = job.examples["valid"]
+    own = list(task.measure(examples.part(team.shard(len(examples))), job.scoring))
+    return task.summarize([measure for part in team.gather(own) for measure in part], examples, job.scoring)
 
 
 class Run:
-    def __init__(self, job: Job, options: RunOptions) -> None:
-        self.job, self.options, self.engine = job, options, job.network.engine
-        if options.patience and not job.validates:
-            raise DarknetError("Patience needs validation. Give the data a validation list.")
-        engine = self.engine
+    def __init__(self, job: Job) -> None:
+        self.job, self.options, self.engine = job, job.options, job.task.engine
+        engine, options = self.engine, self.options
         seed = int.from_bytes(os.urandom(3)) if options.seed is None else options.seed
         seed = job.team.gather(seed)[0]
         covered = engine.load(job.weights, needed=0, seed=seed)
-        layers = len(engine.layout.layers)
+        layers = len(engine.model.layers)
         if job.weights and covered < layers:
             remark(f"Loaded {covered} of {layers} layers from {job.weights}, as a backbone. The rest start at random.")
         engine.seen = engine.seen if job.resumes else 0
-        saved = read_state(job.weights) if job.weights and engine.seen else None
-        self.state = saved or RunState(os.urandom(8).hex(), seed)
-        saved_seed = self.state.seed
+        saved = job.saved if engine.seen else None
+        self.state = replace(saved, arrays={}) if saved else RunState(os.urandom(8).hex(), seed)
+        own = conditions_of(job.task, job.examples, options, job.scoring, job.checkpoints.folder, job.team)
+        self._conditions = self.state.conditions = job.team.gather(own)[0]  # only the leader has decoded the images
         self.state.seed = self.state.seed if options.seed is None else seed
         self.learner = Learner(engine, self.state.seed, job.team)
         self._first_iteration = self.learner.iteration
         self._out_of_patience = False
         self._figures = dict[str, float]()
-        self._hunger = Hunger()
+        self._data_wait = DataWaitMonitor()
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
@@ -92,12 +69,24 @@ class Run:
             self._restore(saved)
         if job.team.size > 1:
             self._require_agreement()
-        if engine.seen:
-            how = "without its momentum, as no state file goes with the weights"
-            if saved:
-                same = saved.iteration == self.learner.iteration and options.seed in (None, saved_seed)
-                how = "exactly as it stopped" if same else "with its momentum, but with another batch or seed"
-            remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
+        self._resumption = self._announce(saved) if engine.seen else None
+
+    def _announce(self, saved: RunState | None) -> Resumption:
+        differences = ["no momentum"]
+        how = "without its momentum, as no state file goes with the weights"
+        if saved:
+            differences = list(changes(saved.conditions, self._conditions)) if saved.conditions else []
+            if not saved.conditions and saved.iteration != self.learner.iteration:
+                differences.append("batch")
+            if saved.seed != self.state.seed:
+                differences.append(f"seed from {saved.seed} to {self.state.seed}")
+            how = "exactly as it stopped"
+            if differences:
+                how = f"with its momentum, but these have changed: {'; '.join(differences)}"
+            elif not saved.conditions:
+                how += ", if it is given the same cfg, data and options: its state file does not record them"
+        remark(f"Resuming after iteration {self.learner.iteration}, {how}.")
+        return Resumption(saved.iteration if saved else self.learner.iteration, self.engine.seen, differences)
 
     def _require_agreement(self) -> None:
         if len(precisions := set(self.job.team.gather(self.engine.backend.precision))) > 1:
@@ -121,13 +110,13 @@ class Run:
             raise DarknetError("The ranks have read different cfgs, weights or lists. Give every host the same files.")
 
     def _restore(self, state: RunState) -> None:
-        layout = self.engine.layout
-        if any(len(array) != sum(p.tensor.size for p in layout.parameters) for array in state.arrays.values()):
+        model = self.engine.model
+        if any(len(array) != sum(p.tensor.size for p in model.parameters) for array in state.arrays.values()):
             raise DarknetError(f"{self.job.weights}: its state file is for another network. Pass -clear to ignore it.")
         self.learner.scale = self.learner.scale.resumed(state.loss_scale)
         for name in self.learner.state.keys() & state.arrays.keys():
-            values, at = np.zeros(layout.words, np.float32), 0
-            for parameter in layout.parameters:
+            values, at = np.zeros(model.floats, np.float32), 0
+            for parameter in model.parameters:
                 parameter.in_file_order(values)[...] = state.arrays[name][at:][: parameter.tensor.size].reshape(
                     parameter.file_shape
                 )
@@ -140,26 +129,90 @@ class Run:
 
     def train(self, observer: Observer) -> int | None:
         """Runs to max_batches, or until a signal, whose number it returns."""
-        job, learner, last = self.job, self.learner, self.engine.settings.schedule.max_batches
-        loader = Loader(self.engine, job.examples["train"], self.state.seed)
+        job, learner = self.job, self.learner
+        loader = Loader(job.task, job.examples["train"], self.state.seed)
         with (
             job.checkpoints if job.team.leads else contextlib.nullcontext(),
             contextlib.closing(OneAhead(loader.batches(learner.iteration, learner.places))) as batches,
             deferred_signals() as signals,
         ):
-            history, going = Record(), True
-            if job.team.leads:
-                job.checkpoints.adopt(self.state)
-                history = History(job.checkpoints, self.state, learner.iteration, last, self.options.charts)
-            self.state.best_score = job.team.gather(self.state.best_score)[0]
+            history, going = self._take_over_files() if job.team.leads else Record(), True
+            self.state = job.team.gather(self.state)[0]
+            self._report_start(observer)
             try:
                 while all(job.team.gather(going and not signals)) and not self._finished():
                     going = self._iterate(batches, observer, history)
                 self._save("final" if self._finished() else "last", observer)
             finally:
-                with contextlib.suppress(OSError):  # which may be what stopped the run
-                    history.draw()
+                observer.ended()
+                history.draw()
         return signals[0] if signals else None
+
+    def _take_over_files(self) -> History:
+        job, state, checkpoints = self.job, self.state, self.job.checkpoints
+        if (last := checkpoints.unfinished()) and (
+            not job.saved or (last.run == state.run and last.iteration > state.iteration)
+        ):
+            remark(
+                f"{checkpoints.path('last')} is from a run that stopped after iteration {last.iteration}, and this one "
+                f"starts from iteration {self.learner.iteration}. To go on instead, press Ctrl-C and train from that "
+                "file."
+            )
+        self._take_over_best(checkpoints.adopt(state))
+        state.validated_at = min(state.validated_at, self.learner.iteration)  # a larger batch lowers the count
+        header = {
+            "run": state.run,
+            "seed": state.seed,
+            "cfg": str(job.task.model.cfg.path),
+            "overrides": self._conditions.overrides,
+            "data": job.options.data and str(job.options.data),
+            "weights": job.weights and str(job.weights),
+            "version": __version__,
+        }
+        (history := History(checkpoints, self.engine.settings, job.options.charts)).begin(header, self._resumption)
+        return history
+
+    def _take_over_best(self, best: RunState | None) -> None:
+        """A resumed run must beat its own best, but only a score from the same validation can be compared."""
+        job, state, judge = self.job, self.state, self._conditions.judge
+        if job.saved and job.saved.conditions and job.saved.conditions.judge != judge:
+            state.best_score, state.stale_validations = None, 0
+        if not best or not job.validates:
+            return
+        if best.conditions and best.conditions.judge != judge:
+            state.best_score = None
+            remark(f"{job.checkpoints.path('best')} was chosen by another validation. The next one starts afresh.")
+            return
+        state.best_score = best.best_score if best.conditions else self._score_of(job.checkpoints.path("best"))
+        job.checkpoints.may_replace("best")
+
+    def _score_of(self, weights: Path) -> float:
+        values, seen = self.engine.read_values(), self.engine.seen
+        self.engine.load(weights)
+        score = validate(self.job.task, self.job, ALONE).score
+        self.engine.load_values(values, seen)
+        return score
+
+    def _report_start(self, observer: Observer) -> None:
+        job, s, backend = self.job, self.engine.settings, self.engine.backend
+        if job.source.is_sample:
+            place = job.checkpoints.folder
+            remark(f"No --data given: training on the embedded sample of Fashion-MNIST, and saving to {place}/.")
+        observer.started(
+            Start(
+                iteration=self.learner.iteration,
+                last_iteration=s.schedule.max_batches,
+                batch=s.batch,
+                images=len(job.examples["train"]),
+                detects=bool(job.task.model.heads),
+                learning_rate=s.schedule.learning_rate,
+                momentum=s.momentum,
+                decay=s.decay,
+                device=backend.name + f" in {backend.precision}" * (backend.precision != "fp32"),
+                ranks=job.team.size,
+                seed=self.state.seed,
+            )
+        )
 
     def _finished(self) -> bool:
         return self._out_of_patience or 0 < self.engine.settings.schedule.max_batches <= self.learner.iteration
@@ -181,7 +234,7 @@ class Run:
         history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
         with self._saving_on_fault(observer):
             answer = observer.iteration(progress)
-        self._hunger.note(seconds, loaded - began)
+        self._data_wait.note(seconds, loaded - began)
         if result.skipped:
             remark(f"Iteration {n} overflowed fp16 and is skipped. The loss scale is now {self.learner.scale.value:g}.")
         if result.healthy:
@@ -215,17 +268,16 @@ class Run:
 
     def _validate_if_due(self, observer: Observer, history: Record) -> None:
         s, state, n = self.engine.settings, self.state, self.learner.iteration
-        interval = max(100, self.options.validation_epochs * len(self.job.examples["train"]) // s.batch)
+        interval = max(100, (self.options.map_epochs or VALIDATION_EPOCHS) * len(self.job.examples["train"]) // s.batch)
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
         if not (self.job.validates and due):
             return
         values = self._sound_values()
         with self._saving_on_fault(observer):
-            score, line, self._figures = validate(
-                self.job.network, self.job.examples["valid"], self.options.scoring, self.job.team
-            )
+            evaluation = validate(self.job.task, self.job, self.job.team)
+            score, self._figures = evaluation.score, evaluation.log_figures()
             self.engine.forget_plans()
-            observer.validated(line)
+            observer.validated(evaluation.training_line())
         history.add(n, **self._figures)
         best = -math.inf if state.best_score is None else state.best_score
         state.validated_at = n
@@ -239,14 +291,14 @@ class Run:
 
     def _save_if_due(self, observer: Observer) -> None:
         s, n, source = self.engine.settings, self.learner.iteration, self.job.source
-        sparse = self.engine.layout.task == "detect" and s.schedule.max_batches >= 10000
+        sparse = self.engine.model.heads and s.schedule.max_batches >= 10000
         if n % source.integer("saveweights", 10000 if sparse else 1000) == 0 and not source.is_sample:
             self._save(n, observer)
         if n % source.integer("savelast", 100) == 0:
             self._save("last", observer)
 
     def _largest_trained(self, values: np.ndarray) -> float:
-        spans = (parameter.span for parameter in self.engine.layout.parameters if parameter.role != "statistic")
+        spans = (parameter.span for parameter in self.engine.model.parameters if parameter.role != "statistic")
         return float(np.max([0, *(np.abs(values[span]).max() for span in spans)]))
 
     def _sound_values(self) -> np.ndarray:
@@ -267,12 +319,11 @@ class Run:
         self.state.iteration, self.state.adam_steps = learner.iteration, learner.adam_steps
         self.state.loss_scale, arrays = learner.scale.value, {}
         for name, memory in learner.state.items():
-            held = memory.read(0, engine.layout.words)
-            arrays[name] = np.concatenate(
-                [held[:0], *(p.in_file_order(held).ravel() for p in engine.layout.parameters)]
-            )
+            held = memory.read(0, engine.model.floats)
+            arrays[name] = np.concatenate([held[:0], *(p.in_file_order(held).ravel() for p in engine.model.parameters)])
         source = self.job.source
-        names = source.names if source.names == source.labels else []
+        in_project = source.data and is_project(source.data.path.parent)  # whose labels are only the names' folders
+        names = source.names if source.names == source.labels or in_project else []
         state = replace(self.state, arrays=arrays)
         observer.saved(checkpoints.save(tag, engine.weights_file(values, engine.seen), state, names))
         if tag in ("last", "final") and "averages" in arrays and learner.iteration >= ema_span(engine.settings)[0]:

@@ -13,7 +13,7 @@ from darknet_py.jit.simd import LANES, Floats, Vector, load, load_part, prefetch
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import Activate, ActivateBackward
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 AHEAD = 1024  # floats
 FORWARD, SUMS, BACKWARD = range(3)

@@ -25,14 +25,14 @@ from darknet_py.backends.cpu import (
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
-from darknet_py.plan.backend import Launch, Lowering, copy_into
+from darknet_py.plan.backend import Launch, Stages, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.tensor import Tensor
 
 
 class HostMemory:
-    def __init__(self, words: int) -> None:
-        self._floats = aligned_floats(words)
+    def __init__(self, floats: int) -> None:
+        self._floats = aligned_floats(floats)
         self.address: int = self._floats.ctypes.data
 
     def write(self, start: int, values: np.ndarray) -> None:
@@ -85,18 +85,11 @@ _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
 }
 
 
-def _lower(primitive: p.Primitive) -> Iterator[Launch]:
-    convolves = isinstance(primitive, p.Convolve | p.ConvolveBackwardData | p.ConvolveBackwardWeights)
-    for op in with_wide_groups(primitive) if convolves else [primitive]:  # type: ignore[arg-type]
-        fixed = all(tensor.buffer.fixed for tensor in op.outputs())
-        yield from (launch._replace(once=launch.once or fixed) for launch in _LOWERINGS[type(op)](op))
-
-
 class CpuBackend:
     name, precision = "cpu", "fp32"
 
-    def allocate(self, words: int) -> HostMemory:
-        return HostMemory(words)
+    def allocate(self, floats: int) -> HostMemory:
+        return HostMemory(floats)
 
     def capacity(self) -> int:
         total = int(psutil.virtual_memory().total)
@@ -104,8 +97,11 @@ class CpuBackend:
             return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
         return total
 
-    def lowering(self, ops: Sequence[p.Primitive], kept: Collection[Tensor]) -> Lowering:
-        return Lowering(_lower)
+    def rewrite(self, stages: Stages, kept: Collection[Tensor]) -> Stages:
+        return [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
+
+    def lowering(self, ops: Sequence[p.Primitive]) -> Callable[[p.Primitive], Iterable[Launch]]:
+        return lambda op: _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
         return Program([launch.call for launch in launches], address_of)

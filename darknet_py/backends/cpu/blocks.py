@@ -1,16 +1,16 @@
 """Pieces that many kernels share: small vector loops, the panel product, and making a launch."""
 
+from darknet_py.jit.arguments import fields
 from darknet_py.jit.kernel import Step
-from darknet_py.jit.pool import fields, thread_count
 from darknet_py.jit.simd import (
     LANES,
     NARROW_TILE_ROWS,
     TILE_ROWS,
     TILE_VECTORS,
+    Epilogue,
     Factors,
     Floats,
     Pointer,
-    Sink,
     load,
     load_part,
     multiply_tile,
@@ -22,7 +22,8 @@ from darknet_py.jit.simd import (
 )
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
+from darknet_py.support.threads import thread_count
 
 
 def launch(step: Step, once: bool = False) -> Launch:
@@ -82,19 +83,19 @@ def repeat(target: Floats, source: Floats, count: int, total: int, missing: floa
             store(target + at, splat(missing))
 
 
-def multiply(rows: int, factors: Factors, sink: Sink, ahead: Floats, ahead_size: int) -> None:
+def multiply(rows: int, factors: Factors, epilogue: Epilogue, ahead: Floats, ahead_size: int) -> None:
     """One panel of a product, a register tile at a time. Prefetches up to `ahead_size` floats from `ahead`."""
-    multiply_from(0, rows, factors, sink, ahead, ahead_size)
+    multiply_from(0, rows, factors, epilogue, ahead, ahead_size)
 
 
 @outlined
-def multiply_from(row: int, rows: int, factors: Factors, sink: Sink, ahead: Floats, ahead_size: int) -> None:
+def multiply_from(row: int, rows: int, factors: Factors, epilogue: Epilogue, ahead: Floats, ahead_size: int) -> None:
     height = TILE_ROWS if 2 * ceil_div(factors.columns, LANES) > TILE_VECTORS else NARROW_TILE_ROWS
     fetched = 0
     while row < rows:
         left = rows - row
         count = height if left >= height + 4 else left if left <= height else (left + 1) >> 1  # no thin last tile
-        multiply_tile(factors, sink, row, count, ahead + fetched if fetched < ahead_size else factors.b)
+        multiply_tile(factors, epilogue, row, count, ahead + fetched if fetched < ahead_size else factors.b)
         row, fetched = row + count, fetched + factors.depth * LANES
 
 
@@ -102,6 +103,8 @@ def matrices(columns: int, depth: int, a: Floats, a_row: int, a_step: int, b: Fl
     return Factors(columns, depth, a, a_row, a_step, b, b_row, 1, 0, 0)
 
 
-def into(sums: Floats, pitch: int, accumulate: bool) -> Sink:
+def into(sums: Floats, pitch: int, accumulate: bool) -> Epilogue:
     """Plain sums, which replace those there or add to them."""
-    return Sink(sums, pitch, sums if accumulate else no_floats(), pitch, no_floats(), no_floats(), 1.0, no_floats(), 0)
+    return Epilogue(
+        sums, pitch, sums if accumulate else no_floats(), pitch, no_floats(), no_floats(), 1.0, no_floats(), 0
+    )

@@ -10,7 +10,7 @@ from darknet_py.jit.simd import LANES, Floats, Vector, load, prefetch, splat, st
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.loops import Axis, loop_nest
 from darknet_py.plan.primitives import Contract
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
 
 TASK_WORK = 1 << 15
 
@@ -85,7 +85,7 @@ def lower(op: Contract) -> Iterator[Launch]:
     task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
     ahead = rows.a * ceil_div(1024, columns.length) or 1024
     arguments = Contraction(
-        Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), float(op.scale),
+        Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), op.scale,
         tuple(outer), rows, columns, tuple(summed),  # type: ignore[arg-type]
         LANES if adjacent else 1, task_rows, task_columns, ahead,
     )  # fmt: skip

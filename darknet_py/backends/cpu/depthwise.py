@@ -12,12 +12,12 @@ from darknet_py.backends.cpu.epilogue import Output, apply_function, in_register
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.partials import WeightGradient, split_sum
 from darknet_py.jit.kernel import Kernel, TrainingKernel
-from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
+from darknet_py.support.threads import thread_count
 
 ROWS = 4  # of output at a time, which share the loads of weights and of x
 

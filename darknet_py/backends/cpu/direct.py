@@ -19,12 +19,12 @@ from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
 from darknet_py.jit.kernel import Kernel, TrainingKernel
-from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
+from darknet_py.support.threads import thread_count
 
 DEPTH = 128  # rows of a panel that stay in L1
 PIXELS = 96  # in a block
@@ -249,10 +249,10 @@ def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floa
         for row in range(max(0, -top), min(g.taps_y, g.in_height - top)):
             x = a.x + ((image * g.in_height + top + row) * g.in_width + left + first_tap) * g.channels
             factors = matrices(columns, count, x, 1, g.stride_x * g.channels, dy, g.filters)
-            sink = into(sums + (row * g.taps_x + first_tap) * g.channels * a.width, a.width, True)
+            epilogue = into(sums + (row * g.taps_x + first_tap) * g.channels * a.width, a.width, True)
             size = count * g.filters
             ahead = x + g.stride_y * g.in_width * g.channels if row else dy + g.out_width * g.filters
-            multiply(taps * g.channels, factors, sink, ahead, count * g.stride_x * g.channels if row else size)
+            multiply(taps * g.channels, factors, epilogue, ahead, count * g.stride_x * g.channels if row else size)
         j += count
 
 

@@ -8,9 +8,9 @@ from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
 from darknet_py.jit.simd import (
     LANES,
+    Epilogue,
     Factors,
     Floats,
-    Sink,
     load,
     load_part,
     no_floats,
@@ -53,11 +53,11 @@ def multiply_out(
 ) -> None:
     """A product whose rows are pixels from out.y[at]. A rectifier is applied in registers, any other function after."""
     at, null, (slope, addend) = at + channel, no_floats(), in_registers(out)
-    sink = Sink(
+    epilogue = Epilogue(
         out.y + at, out.pixel, earlier, factors.b_row, out.scale + channel if out.scale else null,
         out.shift + channel if out.shift else null, slope, addend + at if addend else null, out.pixel,
     )  # fmt: skip
-    multiply_from(multiply_narrow(rows, factors, sink), rows, factors, sink, ahead, ahead_size)
+    multiply_from(multiply_narrow(rows, factors, epilogue), rows, factors, epilogue, ahead, ahead_size)
     if out.slope < 0:
         apply_function(out, at, factors.columns, rows, out.pixel)
 

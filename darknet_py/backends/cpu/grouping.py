@@ -10,8 +10,11 @@ from darknet_py.plan.primitives import Contract, Convolve, ConvolveBackwardData,
 from darknet_py.plan.tensor import Tensor
 
 
-def with_wide_groups(op: Convolve | ConvolveBackwardData | ConvolveBackwardWeights) -> Iterator[Primitive]:
+def with_wide_groups(op: Primitive) -> Iterator[Primitive]:
     """Primitives that do what `op` does, with groups narrower than a vector joined, and zeros between their weights."""
+    if not isinstance(op, Convolve | ConvolveBackwardData | ConvolveBackwardWeights):
+        yield op
+        return
     weights = op.dweights if isinstance(op, ConvolveBackwardWeights) else op.weights
     size_y, size_x, channels, all_filters = weights.shape
     groups = (op.dx if isinstance(op, ConvolveBackwardData) else op.x).channels // channels
@@ -24,12 +27,12 @@ def with_wide_groups(op: Convolve | ConvolveBackwardData | ConvolveBackwardWeigh
     narrow = weights.reshape(size_y * size_x, channels, groups // joined, joined, filters)
     strides = (wide.strides[1], all_filters, joined * filters, channels * all_filters + filters, 1)
     diagonal = replace(wide, shape=narrow.shape, strides=strides)
-    yield Contract(wide, None, scale=0.0)
+    yield Contract(wide, None, scale=0.0, layer=op.layer)
     if isinstance(op, ConvolveBackwardWeights):
         yield replace(op, dweights=wide)
-        yield Contract(narrow, diagonal, addend=narrow)
+        yield Contract(narrow, diagonal, addend=narrow, layer=op.layer)
     else:
-        yield Contract(diagonal, narrow)
+        yield Contract(diagonal, narrow, layer=op.layer)
         yield replace(op, weights=wide)
 
 

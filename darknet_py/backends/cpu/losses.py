@@ -69,13 +69,13 @@ def loss(a: LossRows, task: int, scratch: Floats) -> None:
 
 def lower_softmax(op: Softmax) -> Iterator[Launch]:
     length = op.x.channels
-    arguments = SoftmaxRows(Floats(op.x), Floats(op.y), length, float(op.temperature))
+    arguments = SoftmaxRows(Floats(op.x), Floats(op.y), length, op.temperature)
     yield launch(softmax.over(op.x.size // length, arguments, length + LANES))
 
 
 def lower_loss(op: Loss) -> Iterator[Launch]:
     arguments = LossRows(
         Floats(op.output), Floats(op.target), Floats(op.delta), Floats(op.costs),
-        op.output.channels, LOSS_CODES[op.rule], float(op.scale),
+        op.output.channels, LOSS_CODES[op.rule], op.scale,
     )  # fmt: skip
     yield launch(loss.over(op.costs.size, arguments, LANES))

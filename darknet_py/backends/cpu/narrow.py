@@ -8,10 +8,10 @@ from darknet_py.backends.cpu.functions import rectified
 from darknet_py.jit.simd import (
     LANES,
     LOCAL_VECTORS,
+    Epilogue,
     Factors,
     Floats,
     Ints,
-    Sink,
     add_neighbours,
     as_ints,
     interleave,
@@ -22,21 +22,21 @@ from darknet_py.jit.simd import (
     splat,
     store,
 )
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 ROWS = 8  # at a time
 
 
 @outlined
-def multiply_narrow(rows: int, f: Factors, sink: Sink) -> int:
+def multiply_narrow(rows: int, f: Factors, epilogue: Epilogue) -> int:
     """Makes as many rows as suit this method, which may be none, and returns their number."""
-    dense = f.a_step == 1 and sink.c_row == f.columns and not sink.earlier
+    dense = f.a_step == 1 and epilogue.c_row == f.columns and not epilogue.earlier
     if not dense or rows < ROWS or f.depth < 4 or f.runs * ceil_div(f.depth, 2) > LOCAL_VECTORS:
         return 0
     if 2 * f.columns == LANES:
-        _multiply_folded(rows, f, sink, 2)
+        _multiply_folded(rows, f, epilogue, 2)
     elif 4 * f.columns == LANES:
-        _multiply_folded(rows, f, sink, 4)
+        _multiply_folded(rows, f, epilogue, 4)
     else:
         return 0
     return rows - rows % ROWS
@@ -60,11 +60,11 @@ def _fold_weights(f: Factors, fold: int, folded: Floats, offsets: Ints) -> int:
     return steps
 
 
-def _multiply_folded(rows: int, f: Factors, sink: Sink, fold: int) -> None:
+def _multiply_folded(rows: int, f: Factors, epilogue: Epilogue, fold: int) -> None:
     folded, offsets, sums = local_vectors(), as_ints(local_vectors()), local_vectors()
     steps = _fold_weights(f, fold, folded, offsets)
-    scale = load_repeated(sink.scale, LANES // fold) if sink.scale else splat(1.0)
-    shift = load_repeated(sink.shift, LANES // fold) if sink.shift else splat(0.0)
+    scale = load_repeated(epilogue.scale, LANES // fold) if epilogue.scale else splat(1.0)
+    shift = load_repeated(epilogue.shift, LANES // fold) if epilogue.shift else splat(0.0)
     for first in range(0, rows - ROWS + 1, ROWS):
         for i in range(ROWS):
             store(sums + i * LANES, splat(0.0))
@@ -77,5 +77,5 @@ def _multiply_folded(rows: int, f: Factors, sink: Sink, fold: int) -> None:
             value = add_neighbours(load(own), load(own + LANES))
             if fold == 4:
                 value = add_neighbours(value, add_neighbours(load(own + 2 * LANES), load(own + 3 * LANES)))
-            value = rectified(value * scale + shift, sink.slope)
-            store(sink.c + at, value + load(sink.addend + at) if sink.addend else value)
+            value = rectified(value * scale + shift, epilogue.slope)
+            store(epilogue.c + at, value + load(epilogue.addend + at) if epilogue.addend else value)

@@ -11,7 +11,7 @@ from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, sto
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import NormCoefficients
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 AHEAD = 1024  # floats
 
@@ -89,4 +89,4 @@ def lower(op: NormCoefficients) -> Iterator[Launch]:
     if op.x:
         yield launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
     tensors = map(Floats, (op.gamma, op.beta, op.rolling_mean, op.rolling_variance, op.y))
-    yield launch(norm_coefficients.over(ceil_div(rows.channels, LANES), Coefficients(sums, *tensors, float(op.keep))))  # type: ignore[call-arg, arg-type]
+    yield launch(norm_coefficients.over(ceil_div(rows.channels, LANES), Coefficients(sums, *tensors, op.keep)))  # type: ignore[call-arg, arg-type]

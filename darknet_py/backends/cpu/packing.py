@@ -7,7 +7,7 @@ from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, load_part, local_vectors, store, transpose_square
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
 
 STRIP = 64  # channels, or filters when transposing, in a task
 

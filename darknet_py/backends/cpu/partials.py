@@ -7,13 +7,13 @@ from typing import NamedTuple
 from darknet_py.backends.cpu import contract
 from darknet_py.backends.cpu.blocks import even_share, launch
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import Floats, Vector, load_part, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
 from darknet_py.plan.primitives import Contract, ConvolveBackwardWeights
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
+from darknet_py.support.threads import thread_count
 
 
 class WeightGradient(NamedTuple):

@@ -9,7 +9,7 @@ from darknet_py.jit.kernel import TrainingKernel
 from darknet_py.jit.simd import Bytes, Floats, Ints
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import BytesToFloats, Dropout
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 TASK_SIZE = 1 << 14
 
@@ -42,7 +42,7 @@ def bytes_to_floats(a: Conversion, task: int, scratch: Floats) -> None:
 
 
 def lower_dropout(op: Dropout) -> Iterator[Launch]:
-    arguments = Dropping(Floats(op.x), Floats(op.y), Ints(op.seed), op.y.size, float(op.probability))
+    arguments = Dropping(Floats(op.x), Floats(op.y), Ints(op.seed), op.y.size, op.probability)
     yield launch(dropout.over(ceil_div(op.y.size, TASK_SIZE), arguments))
 
 

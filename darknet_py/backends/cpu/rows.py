@@ -6,7 +6,7 @@ from typing import NamedTuple
 from darknet_py.backends.cpu.blocks import task_size
 from darknet_py.jit.simd import LANES
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
 
 
 class Rows(NamedTuple):

@@ -26,7 +26,6 @@ from darknet_py.backends.cpu.winograd_transforms import (
     weights_to_points,
 )
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.pool import thread_count
 from darknet_py.jit.simd import (
     LANES,
     Factors,
@@ -42,7 +41,8 @@ from darknet_py.jit.simd import (
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
+from darknet_py.support.threads import thread_count
 
 
 def suits(g: Geometry) -> bool:
@@ -154,8 +154,8 @@ def _multiply_points(
                     columns, channels, points, a.chunk, 1, kernels, a.width,
                     g.stride_x if j else 1, 4 * input_plane, (5 - j) * weight_plane,
                 )  # fmt: skip
-                sink = into(target, a.width, accumulate or odd_row > 0)
-                multiply(high - low, factors, sink, ahead + fetched * ahead_step, ahead_step)
+                epilogue = into(target, a.width, accumulate or odd_row > 0)
+                multiply(high - low, factors, epilogue, ahead + fetched * ahead_step, ahead_step)
                 fetched = min(fetched + 1, POINTS - 1)
 
 

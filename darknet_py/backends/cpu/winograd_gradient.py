@@ -12,7 +12,7 @@ from darknet_py.jit.simd import LANES, Floats, load, local_vectors, prefetch
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
 
 
 def suits(g: Geometry) -> bool:
@@ -52,8 +52,8 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
             for point in range(POINTS):
                 own = deltas + point * delta_plane
                 factors = matrices(columns, count, inputs + point * input_plane, 1, pitch, own, a.width)
-                sink = into(panel + point * sum_plane, a.width, first > start)
-                multiply(channels, factors, sink, own + delta_plane, delta_plane)
+                epilogue = into(panel + point * sum_plane, a.width, first > start)
+                multiply(channels, factors, epilogue, own + delta_plane, delta_plane)
             if first + count == end:
                 _write_taps(a, panel, sum_plane, channels, columns, result + column)
 

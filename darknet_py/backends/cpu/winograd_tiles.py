@@ -3,7 +3,7 @@
 from darknet_py.backends.cpu.winograd_transforms import Transform, both_sides, input_to_points, strided_input_to_points
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
 from darknet_py.plan.correlation import Geometry
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 POINTS = 36  # of a tile of weights; at stride 1, of any tile
 SKEW = 16  # floats between the points' planes, which would otherwise share a few cache sets

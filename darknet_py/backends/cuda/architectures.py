@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, remark
+from darknet_py.support.errors import DarknetError, remark
 
 _NAME = r"\d{2,3}[af]?"
 _CODE = rf"(?:sm|compute)_{_NAME}"

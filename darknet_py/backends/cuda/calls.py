@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from darknet_py.formulas.activations import FUNCTION_CODES
+from darknet_py.plan.backend import PRECISIONS
 from darknet_py.plan.correlation import Correlation
-from darknet_py.plan.tensor import Buffer, Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.plan.tensor import Tensor
+from darknet_py.support.rounding import ceil_div
 
 THREADS = 256  # as in kernels/common.cuh
 WIDE_ACCESSES, TENSOR_CORES, GRAPH_REPLAY = "wide accesses", "tensor cores", "graph replay"  # the fast paths
@@ -47,7 +48,6 @@ class Context:
     precision: str
     processors: int  # the GPU's multiprocessors
     fast_paths: frozenset[str]
-    halves: set[Buffer]
     normalized: set[Tensor]  # halves whose statistics are wanted just as a convolution writes them
     partials: dict[Tensor, Tensor] = field(default_factory=dict)  # the sums that it has gathered for those
 
@@ -57,9 +57,7 @@ class Context:
         return 8 * self.processors
 
     def new_halves(self, *shape: int, fixed: bool = False) -> Tensor:
-        tensor = Tensor.new(*shape, fixed=fixed)
-        self.halves.add(tensor.buffer)
-        return tensor
+        return Tensor.new(*shape, fixed=fixed, dtype=PRECISIONS[self.precision])
 
     def partials_for(self, y: Tensor, shares: int) -> Tensor | None:
         """Where a convolution's epilogue should leave the batch-norm sums of y, if anywhere."""
@@ -81,6 +79,10 @@ class Context:
         across = ceil_div(channels // width, 32)
         lanes = THREADS // ceil_div(channels // width, across)
         return min(ceil_div(self.busy_blocks, across * depth), ceil_div(pixels, 4 * lanes)), across, depth
+
+
+def is_half(tensor: Tensor) -> bool:
+    return tensor.dtype.itemsize == 2
 
 
 def is_aligned(tensor: Tensor, width: int) -> bool:

@@ -7,12 +7,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from darknet_py import storage
 from darknet_py.backends.cuda.architectures import Target
 from darknet_py.backends.cuda.translator import formulas_header
-from darknet_py.errors import DarknetError, NoGpuError, remark
 from darknet_py.plan.backend import PRECISIONS
-from darknet_py.resources import shipped
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, NoGpuError, remark
+from darknet_py.support.resources import shipped
 
 
 def kernel_sources() -> dict[str, str]:
@@ -28,7 +28,7 @@ def write_sources(folder: Path) -> None:
 
 
 def language_options(precision: str) -> list[str]:
-    return ["-std=c++17", f"-DPRECISION={PRECISIONS.index(precision)}"]  # see kernels/hardware.cuh
+    return ["-std=c++17", f"-DPRECISION={list(PRECISIONS).index(precision)}"]  # see kernels/hardware.cuh
 
 
 class Nvcc:

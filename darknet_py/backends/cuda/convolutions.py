@@ -9,7 +9,7 @@ from darknet_py.backends.cuda.contraction import contract
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 TILE_M, TILE_N, TILE_K = 128, 64, 16  # as in kernels/conv.cu
 THIN_TERMS = 9  # as in kernels/conv_thin.cu

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from darknet_py import storage
 from darknet_py.backends.cuda import graphs
 from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
 from darknet_py.backends.cuda.backend import BoundCall
 from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WIDE_ACCESSES, Grid
 from darknet_py.backends.cuda.compiler import Nvcc
 from darknet_py.backends.cuda.memory import GpuMemory
-from darknet_py.errors import DarknetError, GpuFullError, NoGpuError
+from darknet_py.support import storage
+from darknet_py.support.errors import DarknetError, GpuFullError, NoGpuError
 
 NON_BLOCKING = 1  # a stream that does not wait for the default one
 FEWEST_REPLAYED = 4  # launches
@@ -76,8 +76,8 @@ class Gpu:
     def new_stream(self) -> Any:
         return self.driver.Stream(NON_BLOCKING)
 
-    def allocate(self, words: int) -> GpuMemory:
-        return GpuMemory(self, words)
+    def allocate(self, floats: int) -> GpuMemory:
+        return GpuMemory(self, floats)
 
     def bind(self, calls: Sequence[BoundCall], replay: bool) -> Callable[[], None]:
         with self.current():

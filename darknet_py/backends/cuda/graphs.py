@@ -5,7 +5,7 @@ import functools
 import sys
 from collections.abc import Callable
 
-from darknet_py.errors import DarknetError
+from darknet_py.support.errors import DarknetError
 
 RELAXED = 2  # a capture mode that lets other threads, and the garbage collector, go on using the driver
 

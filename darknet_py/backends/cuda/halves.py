@@ -5,14 +5,22 @@ flow between convolutions are halves. Parameters, statistics, logits, heads, los
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from darknet_py.plan import primitives as p
-from darknet_py.plan.tensor import Buffer, Tensor
+from darknet_py.plan.backend import Stages
+from darknet_py.plan.tensor import Buffer, DType, Tensor
 
 EXACT_INTEGERS = 256  # in bf16
 
 
-def half_buffers(ops: Sequence[p.Primitive], kept: Collection[Tensor]) -> set[Buffer]:
+def with_halves(stages: Stages, kept: Collection[Tensor], half: DType) -> Stages:
+    chosen = _half_buffers([op for stage in stages for op in stage], kept)
+    halves = {buffer: replace(buffer, dtype=half) for buffer in chosen}
+    return [[op.with_buffers(halves) for op in stage] for stage in stages]
+
+
+def _half_buffers(ops: Sequence[p.Primitive], kept: Collection[Tensor]) -> set[Buffer]:
     halves, floats = set[Buffer](), {tensor.buffer for tensor in kept}
     for op in ops:
         maps: tuple[Tensor | None, ...] = ()
@@ -34,4 +42,4 @@ def half_buffers(ops: Sequence[p.Primitive], kept: Collection[Tensor]) -> set[Bu
             case p.Softmax() | p.Loss():
                 floats.update(tensor.buffer for tensor in (*op.inputs(), *op.outputs()))
         halves.update(tensor.buffer for tensor in maps if tensor)
-    return {buffer for buffer in halves - floats if not (buffer.home or buffer.fixed)}
+    return {buffer for buffer in halves - floats if not (buffer.persistent or buffer.fixed)}

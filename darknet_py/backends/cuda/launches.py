@@ -11,7 +11,7 @@ from darknet_py.formulas.losses import LOSS_CODES
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import window_geometry
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div
+from darknet_py.support.rounding import ceil_div
 
 FOLDED_SHARES = 256  # of partial sums, that one block folds into one
 

@@ -4,12 +4,20 @@ import contextlib
 import weakref
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from darknet_py.backends.cuda.device import Gpu
+
+class Owner(Protocol):
+    """What memory needs of its GPU: the driver, the context, and the stream of its launches."""
+
+    driver: Any
+    stream: Any
+
+    def current(self) -> contextlib.AbstractContextManager[None]: ...
+
+    def new_stream(self) -> Any: ...
 
 
 class _Route(NamedTuple):
@@ -22,10 +30,10 @@ class _Route(NamedTuple):
 
 
 class GpuMemory:
-    def __init__(self, gpu: "Gpu", words: int) -> None:
+    def __init__(self, gpu: Owner, floats: int) -> None:
         with gpu.current():
-            allocation = gpu.driver.mem_alloc(4 * max(words, 1))
-            gpu.driver.memset_d32_async(allocation, 0, words, gpu.stream)
+            allocation = gpu.driver.mem_alloc(4 * max(floats, 1))
+            gpu.driver.memset_d32_async(allocation, 0, floats, gpu.stream)
         self._gpu, self._driver, self.address = gpu, gpu.driver, int(allocation)
         self._routes: dict[tuple[str, int, int], _Route] = {}
         weakref.finalize(self, _free, gpu, allocation, self._routes)
@@ -104,7 +112,7 @@ class GpuMemory:
             route.stream.synchronize()
 
 
-def _free(gpu: "Gpu", allocation: Any, routes: dict[Any, _Route]) -> None:
+def _free(gpu: Owner, allocation: Any, routes: dict[Any, _Route]) -> None:
     with gpu.current():
         with contextlib.suppress(gpu.driver.Error):  # a fault has been raised where it was met
             gpu.stream.synchronize()

@@ -8,13 +8,14 @@ from darknet_py.backends.cuda.calls import (
     Context,
     each,
     is_aligned,
+    is_half,
     output_fields,
     struct_call,
 )
 from darknet_py.plan.correlation import Correlation, Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
 from darknet_py.plan.tensor import Tensor
-from darknet_py.rounding import ceil_div, round_up
+from darknet_py.support.rounding import ceil_div, round_up
 
 TERMS, CHUNK, WARP_COLUMNS = 32, 8, 32  # as in kernels/tensor_product.cuh
 RESIDENT = 2  # blocks on a multiprocessor
@@ -44,7 +45,7 @@ def _tile(rows: int, columns: int, groups: int, wanted: int) -> tuple[int, int]:
 def _in_chunks(context: Context, x: Tensor, groups: int) -> Generator[Call, None, Tensor]:
     """Returns x as halves with whole chunks in each group: itself, or a padded copy."""
     channels, pixels = x.channels // groups, x.size // x.channels
-    if x.buffer in context.halves and is_aligned(x, CHUNK) and channels % CHUNK == 0:
+    if is_half(x) and is_aligned(x, CHUNK) and channels % CHUNK == 0:
         return x
     padded = context.new_halves(*x.shape[:3], groups * round_up(channels, CHUNK))
     sizes = pixels, x.strides[2], groups, channels, padded.channels // groups

@@ -1,0 +1,1 @@
+"""The Python interface: a typed call for every command."""

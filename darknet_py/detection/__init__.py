@@ -1,1 +1,0 @@
-"""Boxes, decoding, non-maximum suppression and the detection losses, all on host arrays."""

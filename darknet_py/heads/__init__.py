@@ -1,0 +1,1 @@
+"""The maths of detection heads: decoding and losses, on the host."""

@@ -1,0 +1,68 @@
+"""A kernel with known results. It goes through each compilation too, which leans on Numba's internals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.formulas.maths import exp, where
+from darknet_py.jit import machine
+from darknet_py.jit.arguments import pack
+from darknet_py.jit.simd import (
+    LANES,
+    Epilogue,
+    Factors,
+    Floats,
+    FormulaTable,
+    Longs,
+    Vector,
+    atomic_add,
+    call_numbered,
+    load,
+    load_part,
+    multiply_tile,
+    no_floats,
+    store,
+    store_part,
+    sum_lanes,
+)
+
+
+def _doubled(x: Vector) -> Vector:
+    return 2.0 * x
+
+
+def _rectified(x: Vector) -> Vector:
+    return where(x < 0.0, 0.0, x)
+
+
+FORMULAS = FormulaTable([_doubled, _rectified])
+
+
+class Inputs(NamedTuple):
+    x: Floats  # [2][LANES]
+    y: Floats  # [5][LANES]
+    counter: Longs
+    nested: tuple[int, float]
+
+
+def canary(a: Inputs, task: int, scratch: Floats) -> None:
+    count, gain = a.nested
+    store(a.y, exp(load(a.x)) * gain)
+    store_part(a.y + LANES, load_part(a.x, count - 1) + 1.0, count)
+    store(a.y + 2 * LANES, call_numbered(FORMULAS, task, load(a.x + LANES)))
+    null = no_floats()
+    product = Factors(LANES, 1, a.x + 1, 0, 1, a.x, LANES, 1, 0, 0)
+    multiply_tile(product, Epilogue(a.y + 3 * LANES, LANES, null, 0, null, a.x, 1.0, null, 0), 0, 1, a.x)
+    a.y[4 * LANES] = sum_lanes(load(a.x)) + atomic_add(a.counter, count)
+
+
+def sings(address: int) -> bool:
+    """Whether the compiled canary gives NumPy's results."""
+    x = np.linspace(-3, 2, LANES, dtype=np.float32) * np.ones((2, 1), np.float32)
+    x[1, 1] = np.nan  # which must come through
+    y, expected = np.zeros((2, 5, LANES), np.float32)
+    counter = np.array([5], np.int64)
+    machine.call(address, pack(Inputs(Floats(x), Floats(y), Longs(counter), (3, 0.5))), 1, x)
+    expected[0], expected[2], expected[3] = np.exp(x[0]) / 2, np.maximum(x[1], 0), x[0] * (x[0, 1] + 1)
+    expected[1, :3], expected[4, 0] = (x[0, 0] + 1, x[0, 1] + 1, 1), x[0].sum() + 5
+    return bool(counter[0] == 8 and np.allclose(y, expected, 1e-5, 1e-5, equal_nan=True))
