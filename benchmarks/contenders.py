@@ -19,6 +19,7 @@ from darknet_py.formats.images import read_image
 from darknet_py.layers.model import Model
 from darknet_py.support.threads import thread_count
 from darknet_py.support.workers import OneAhead
+from darknet_py.tasks.table import task_for
 
 Step = Callable[[], object]
 
@@ -62,8 +63,8 @@ class Work(NamedTuple):
 
         torch.set_num_threads(thread_count())
         torch.backends.cudnn.benchmark = True
-        layout = self.engine().model
-        model = Twin(layout.layers, layout.graph.ops).to(self.device, memory_format=torch.channels_last)
+        ours = self.engine().model
+        model = Twin(ours.layers, ours.graph.ops).to(self.device, memory_format=torch.channels_last)
         if compiled:
             model.compile()
         return model
@@ -81,7 +82,7 @@ def train_ours(work: Work, ready: bool = False) -> Step:
     boxes[..., 0] = 0
     truth = list(boxes) if engine.model.heads else [index % 10 for index in range(len(paths))]
     examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
-    learner, batches = Learner(engine), OneAhead(Loader(engine, examples, 0).batches(0))
+    learner, batches = Learner(engine), OneAhead(Loader(task_for(engine), examples, 0).batches(0))
     first = next(batches)
 
     def step() -> object:
@@ -120,7 +121,7 @@ def train_pytorch(work: Work, compiled: bool = False) -> Step:
 def infer_ours(work: Work) -> Step:
     engine, x = work.engine(work.device), work.input()
     engine.load(None)
-    network = Network(engine)
+    network = Network(task_for(engine))
     return lambda: network.forward(x)
 
 

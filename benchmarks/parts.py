@@ -16,7 +16,8 @@ from darknet_py.engine.learner import Learner
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.formats.images import read_image
 from darknet_py.layers.model import Model
-from darknet_py.training import metrics
+from darknet_py.tasks.table import task_for
+from darknet_py.tasks.task import Scoring
 
 CONV = "[convolutional] filters=128 size=3 pad=1 activation=leaky"
 LAYERS = {
@@ -64,19 +65,14 @@ def pipeline_rows(folder: Path, detector: Path, large: Path) -> Iterator[tuple[s
     examples = Examples(list(map(str, paths)), [boxes] * len(paths), pixels.__getitem__, on_disk=True)
     yield "decode a 500x375 JPEG", f"{1e3 * seconds(lambda: read_image(paths[0]), 50):.2f} ms"
     for mosaic in (0, 1):
-        loader = Loader(_engine(detector, batch=64, mosaic=mosaic), examples, 0)
-        took = seconds(lambda loader=loader: loader._share((0, range(64)))) / 64
+        loader = Loader(task_for(_engine(detector, batch=64, mosaic=mosaic)), examples, 0)
+        took = seconds(lambda loader=loader: loader._part((0, range(64)))) / 64
         yield f"augment for {detector.stem}, mosaic={mosaic}", f"{1e3 * took:.2f} ms an image on one thread"
 
-    network = Network(_engine(detector, detector.with_suffix(".weights")))
+    network = Network(task := task_for(_engine(detector, detector.with_suffix(".weights"))))
     photos = sorted(map(str, (large.parent.parent / "data/coco-sample/images").glob("*.jpg"))) * 10
     real = Examples(photos, [boxes] * len(photos), pixels.__getitem__, on_disk=True)
-    took = seconds(
-        lambda: metrics.score_detections(
-            metrics.candidates_for_map(network, real), real.truth, 80, metrics.MapOptions()
-        ),
-        1,
-    )
+    took = seconds(lambda: task.summarize(list(task.measure(real, Scoring())), real, Scoring()), 1)
     x = np.zeros((8, 3, network.engine.settings.height, network.engine.settings.width), np.float32)
     forward = seconds(lambda: network.forward(x)) / 8
     decode = seconds(lambda: list(map(read_image, map(Path, photos[:50]))), 1) / 50

@@ -2,7 +2,9 @@
 
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
+import cv2
 import numpy as np
 from click.testing import CliRunner
 
@@ -70,3 +72,20 @@ def assert_close(found, expected, tolerance=1e-4, what=""):
     expected = np.asarray(expected)
     assert np.isfinite(expected).all()
     np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max() + 1e-12, err_msg=what)
+
+
+def scored(score):
+    """Stands in for a validation's result."""
+    return SimpleNamespace(score=score, log_figures=dict, training_line=str)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_video(name, frames):
+    """From BGR frames."""
+    writer = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*"mp4v"), 10, frames[0].shape[1::-1])
+    for frame in frames:
+        writer.write(frame)
+    writer.release()

@@ -234,13 +234,12 @@ def test_partial_makes_a_backbone_and_a_fresh_head_starts_low(trained):
 
 
 def test_the_shipped_detector_finds_the_shipped_scene():
-    from darknet_py.datasets.sample import sample_examples
-    from darknet_py.datasets.survey import Needs
+    from darknet_py.datasets.sample import scene_examples
 
     result = run_cli("detect", "--out", "result.json", "--thresh", 0.5)
     found, truth = (
         json.loads(Path("result.json").read_text())[0]["objects"],
-        sample_examples("valid", Needs("detect", 3, 10)).truth[1],
+        scene_examples("valid", 3).truth[1],
     )
     boxes = np.array([list(box["relative_coordinates"].values()) for box in found])
     assert "shipped" in result.stderr and np.abs(boxes[:, None] - truth[:, 1:]).max(2).min(0).max() < 0.03

@@ -15,10 +15,11 @@ from darknet_py.export import onnx_model, primitives
 from darknet_py.formats.images import read_image
 from darknet_py.formulas.activations import ACTIVATIONS
 from darknet_py.tasks import resizing
+from darknet_py.tasks.table import task_for
 
 
 def assert_exports(engine):
-    assert onnx_model.difference_in_onnxruntime(engine, onnx_model.to_onnx(Network(engine))) < 1e-4
+    assert onnx_model.difference_in_onnxruntime(task := task_for(engine), onnx_model.to_onnx(task)) < 1e-4
 
 
 @pytest.mark.parametrize("folder", sorted((RECORDED / "forward").iterdir()), ids=lambda folder: folder.name)
@@ -61,7 +62,7 @@ def test_published_networks(cpu, shared, here, name, in_opencv):
         )
         net.setInput(x := np.ascontiguousarray(np.stack([image, image[::-1], image[:, ::-1]]).transpose(0, 3, 1, 2)))
         found = net.forward(["boxes", "scores"] if engine.model.heads else ["probabilities"])
-        for theirs, ours in zip(found, onnx_model.own_outputs(engine, x), strict=True):
+        for theirs, ours in zip(found, onnx_model.own_outputs(task_for(engine), x), strict=True):
             np.testing.assert_allclose(theirs, ours, rtol=1e-3, atol=1e-4)
 
 

@@ -231,7 +231,7 @@ from darknet_py import Network
 gpu, cpu = (Network.load("cfg/fashion.cfg", device=device) for device in ("cuda", "cpu"))
 inputs = [np.random.default_rng(n).random((n, 1, 28, 28), np.float32) for n in (1, 2, 3, 4, 1)]
 with ThreadPoolExecutor(3) as pool:
-    print(np.max([abs(y[11] - cpu.forward(x)[11]) for x, y in zip(inputs, pool.map(gpu.forward, inputs))]))
+    print(np.max([abs(y[11] - cpu.forward(x)[11]).max() for x, y in zip(inputs, pool.map(gpu.forward, inputs))]))
 """
     assert float(stand_in("-c", script).stdout) < 1e-5
 

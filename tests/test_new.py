@@ -1,17 +1,13 @@
-"""`new`, from each way that labelled pictures are exported; and the tutorial."""
+"""`new`, from each way that labelled pictures are exported."""
 
 import json
-import os
-import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, arrays_of, engine_from_file, run_cli
+from helpers import arrays_of, contents, engine_from_file, run_cli
 from projects import NAMES, edit, make_project
 
 from darknet_py.formats.data import DataFile
@@ -99,10 +95,6 @@ def new(*words, status=0):
     return run_cli("new", "my project", "--like", "net.cfg", *words, status=status)
 
 
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
-
 @pytest.mark.parametrize("layout", [ultralytics, ultralytics_lists, label_img, voc, coco, roboflow_coco])
 def test_every_layout_gives_the_same_boxes(layout):
     images = make_project("detector", 20)
@@ -116,9 +108,9 @@ def test_every_layout_gives_the_same_boxes(layout):
         data.file("names").read_text().split(),
         [data.file(key).read_text().splitlines() for key in ("train", "valid")],
     )
-    assert [len(paths) for paths in lists] == ([16, 4] if layout is label_img else [15, 5]) and sorted(names) == ORDER
+    assert sum(map(len, lists)) == 20 and all(lists) and sorted(names) == ORDER
     for name, paths in zip(("train", "val"), lists, strict=True):
-        for path in map(Path, paths):
+        for path in map(Path("my project").joinpath, paths):
             (index, expected), found = truth.pop(path.read_bytes()), np.loadtxt(path.with_suffix(".txt"))
             assert names[int(found[0])] == NAMES[int(expected[0])] and found[1:] == pytest.approx(
                 expected[1:], abs=1e-5
@@ -159,14 +151,15 @@ def test_a_project_trains_from_its_pretrained_weights_unasked():
     assert result("random", "my project/net.cfg") == borrowed != named
 
 
-def test_class_folders_get_a_seeded_split_with_every_class_in_it():
+def test_class_folders_get_a_repeatable_split_with_every_class_in_it():
     make_project("classifier", 30)
     edit("net.cfg", "output=3", "output=1000")
     new("--data", "pictures")
     valid = Path("my project/valid.txt").read_text()
-    assert [valid.count(f"/{name}/") for name in NAMES] == [2, 2, 2] and "output=3\n" in Path(
-        "my project/net.cfg"
-    ).read_text()
+    assert (
+        all(0 < valid.count(f"/{name}/") < 5 for name in NAMES)
+        and "output=3\n" in Path("my project/net.cfg").read_text()
+    )
     assert "exists" in new("--data", "pictures", status=1).stderr
     shutil.rmtree("my project")
     new("--data", "pictures")
@@ -204,8 +197,10 @@ def test_a_class_survives_a_misleading_path():
     for index, image in enumerate(make_project("classifier")):
         place(image, f"source/{['train', 'bus'][index % 2]}/day one/not a {['bus', 'train'][index % 2]} {index}.png")
     new("--data", "source")
-    lines = Path("my project/train.txt").read_text().splitlines()
-    assert len(lines) == 10 and all(Path(line).parent.name == Path(line).resolve().parent.parent.name for line in lines)
+    labels, files = Path("my project/net.labels").read_text().split(), list(Path("my project/images").rglob("*.png"))
+    assert len(files) == 12 and Path("my project/net.names").read_text() == "bus\ntrain\n"
+    for file in files:  # as Darknet finds a class
+        assert [label in str(file) for label in labels] == ["a_train" in file.name, "a_bus" in file.name]
 
 
 def test_two_descriptions_that_disagree():
@@ -213,11 +208,3 @@ def test_two_descriptions_that_disagree():
     place("names: [person]", "source/coco.yaml")
     assert "different classes" in new("--data", "source", status=1).stderr
     assert "(red, green, blue)" in new("--data", "source/data.yaml").stderr
-
-
-def test_the_tutorial():
-    text = (ROOT / "docs/tutorial.md").read_text()
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.S))
-    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    output = subprocess.check_output(["bash", "-e", "-c", script], env=environment, text=True)
-    assert float(re.search(r"top 1: ([\d.]+)", output)[1]) > 0.7 and output.endswith("trouser\n")

@@ -9,8 +9,9 @@ from helpers import ROOT, arrays_of, assert_close, engine_from_file, engine_from
 from projects import make_project, train_words
 
 from darknet_py import DarknetError, Network
+from darknet_py.api import setup
 from darknet_py.backends.cuda.backend import CudaBackend
-from darknet_py.engine import devices, scaling, verification
+from darknet_py.engine import scaling, verification
 from darknet_py.engine.core import Engine
 from darknet_py.engine.learner import Learner, training_bytes
 from darknet_py.engine.verification import Case
@@ -202,7 +203,7 @@ def train_on(cuda_in, monkeypatch, here):
     def train(precision, *words):
         backend = cuda_in(precision)
         with monkeypatch.context() as patch:
-            patch.setattr(devices, "open_backend", lambda *_: backend)
+            patch.setattr(setup, "open_backend", lambda *_: backend)
             return run_cli(*train_words(*words), "--seed", 1)
 
     return train
@@ -216,7 +217,7 @@ def test_cuda_resumes_exactly_through_skips_and_growth(train_on, monkeypatch):
     train_on("fp16", "--max-batches", 7)
     assert 2 < read_state(Path("backup/net_final.weights")).loss_scale < 65536
     Path("backup/net_final.weights").rename("backup/net_7.weights")
-    assert "exactly as it stopped" in train_on("fp16", "backup/net_7.weights", "--max-batches", 12).stderr
+    assert "changed: max_batches from 7 to 12." in train_on("fp16", "backup/net_7.weights", "--max-batches", 12).stderr
     assert Path("backup/net_final.weights").read_bytes() == Path("whole/net_final.weights").read_bytes()
 
 
@@ -227,7 +228,12 @@ def test_cuda_learns_as_the_cpu_does(train_on, precision):
     train_on(precision, *words)
     run_cli(*train_words(*words), "--seed", 1, "--backup", "cpu")
     ours, exact = (
-        np.array(list(Network.load("net.cfg", f"{folder}/net_final.weights", "cpu").probabilities(images)))
+        np.array(
+            [
+                [p.probability for p in sorted(row)]
+                for row in Network.load("net.cfg", f"{folder}/net_final.weights", "cpu").classify(images)
+            ]
+        )
         for folder in ("backup", "cpu")
     )
     assert ours.argmax(1).tolist() == [0, 1, 2] * 8

@@ -21,6 +21,7 @@ from darknet_py.formats.images import read_image
 from darknet_py.heads.overlap import iou
 from darknet_py.layers.model import Model
 from darknet_py.tasks import resizing
+from darknet_py.tasks.table import task_for
 
 pytestmark = pytest.mark.usefixtures("here")
 ZOO = Path(os.environ.get("DARKNET_PY_SHARED", "absent")).resolve() / "zoo"
@@ -43,7 +44,11 @@ def test_the_shipped_jnet19_is_unchanged(shared):
 def test_tiny_darknet_knows_an_eagle(shared):
     words = *model(shared, "tiny-darknet/tiny"), shared / "data/photos/eagle.jpg"
     Path("tiny.data").write_text(f"names={shared}/models/tiny-darknet/imagenet.names\ntop=3")
-    best = run_cli("classify", *words, "--data", "tiny.data", "--top", 1).stdout.splitlines()[-1].split(": ")
+    best = (
+        run_cli("classify", *words, "--data", "tiny.data", "--top", 1, "--letter-box")
+        .stdout.splitlines()[-1]
+        .split(": ")
+    )
     assert (best[0], float(best[1])) == ("bald eagle", pytest.approx(0.5371, abs=1e-3))  # from Debian's darknet
     assert (
         "\nbald eagle: 0.168" in run_cli("classifier", "predict", "tiny.data", *words).stdout
@@ -101,7 +106,7 @@ def test_every_cfg_passes_check_and_takes_a_step(cpu, cfg):
         "classify": np.eye(2, model.classes),
         "detect": [np.float32([[0, 0.5, 0.5, 0.3, 0.4]])] * 2,
         "flow": np.ones((2, s.height, s.width, 2), np.float32),
-    }[model.task]
+    }[task_for(engine).name]
     before = engine.read_values()
     result = Learner(engine).step(random.integers(256, size=(2, s.height, s.width, s.channels), dtype=np.uint8), truth)
     assert (

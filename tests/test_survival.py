@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import run_cli
+from helpers import run_cli, scored
 from projects import edit, make_project, train_words
 
 from darknet_py.support import storage
@@ -159,7 +159,7 @@ def test_a_repair_is_reported_and_the_run_goes_on():
 def test_a_worse_model_never_replaces_the_best(monkeypatch):
     project(savelast=60)
     scores = iter([0.9, 0.5, 0.6, 0.95])
-    monkeypatch.setattr(run_module, "validate", lambda *_: (next(scores), "", {}))
+    monkeypatch.setattr(run_module, "validate", lambda *_: scored(next(scores)))
     run_cli(*train_words("--map"), "--max-batches", 100)  # _last is from before _best, and knows no score
     best = BEST.read_bytes()
     run_cli(*train_words(LAST, "--map"), "--max-batches", 170, "--seed", 9)

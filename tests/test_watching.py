@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import run_cli
+from helpers import run_cli, scored
 from projects import NAMES, edit, make_project, train_words
 
 import darknet_py
@@ -39,7 +39,7 @@ def test_the_log_carries_on_after_a_resume_and_the_chart_is_drawn(kind, score):
 def test_patience(monkeypatch):
     make_project("classifier")
     scores = iter([0.5, 0.4, 0.7, 0.7, 0.6])
-    monkeypatch.setattr(run_module, "validate", lambda *_: (next(scores), "", {}))
+    monkeypatch.setattr(run_module, "validate", lambda *_: scored(next(scores)))
     assert "2 validations" in run_cli(*train_words(), "--max-batches", 5000, "--patience", 2).stderr
     assert log()[-1]["iteration"] == 500 and Path("backup/net_final.weights").exists()
     edit("net.data", "valid = list.txt", "")

@@ -17,7 +17,7 @@ from darknet_py.plan.graph import Graph
 from darknet_py.plan.tensor import DType, Tensor
 from darknet_py.support.resources import shipped
 
-IMAGES = 2
+IMAGES = 2  # so that a fault in stepping from one to the next shows
 
 
 class Trial(NamedTuple):

@@ -102,7 +102,15 @@ class Learner:
             engine.values.write(0, self.averaged_values())
         engine.weights_changed()
         self.iteration, self.adam_steps, engine.seen = n, self.adam_steps + (not skipped), n * s.batch
-        result = StepResult(total / s.batch, rate, zeroed, replaced, skipped, diagnosis, reports)
+        result = StepResult(
+            loss=total / s.batch,
+            rate=rate,
+            zeroed=zeroed,
+            replaced=replaced,
+            skipped=skipped,
+            diagnosis=diagnosis,
+            reports=reports,
+        )
         self.unhealthy = 0 if result.healthy else self.unhealthy + 1
         return result
 

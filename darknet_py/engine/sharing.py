@@ -18,7 +18,7 @@ from darknet_py.plan.primitives import NormCoefficients, Primitive
 from darknet_py.support.team import Team
 from darknet_py.support.workers import Job, Workers
 
-BUCKET_FLOATS = 1 << 22
+BUCKET_FLOATS = 1 << 22  # at a time: enough to hide latency, and few enough to overlap the backward pass
 
 
 class Bucket(NamedTuple):

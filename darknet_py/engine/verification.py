@@ -62,8 +62,19 @@ def standard_cases() -> Iterator[Case]:
     channels = itertools.cycle([(3, 7, 1), (16, 33, 1), (6, 10, 2), (7, 7, 7), (33, 18, 3)])
     for index, (rate, stride, padded, size) in enumerate(itertools.product((1, 2, 3, 4), (1, 2, 3), (0, 1), (3, 2))):
         (inputs, filters, groups), padding = next(channels), padded * (rate + index % 3 // 2)
-        yield Case(1 + index % 3, inputs, 13, 10 + index % 2, filters, size, stride, rate, padding, groups)
-    yield Case(4, 32, 8, 8, 64, 5, 1, 2, 4, 1)
+        yield Case(
+            batch=1 + index % 3,
+            channels=inputs,
+            height=13,
+            width=10 + index % 2,
+            filters=filters,
+            size=size,
+            stride=stride,
+            dilation=rate,
+            padding=padding,
+            groups=groups,
+        )
+    yield Case(batch=4, channels=32, height=8, width=8, filters=64, size=5, stride=1, dilation=2, padding=4, groups=1)
 
 
 def reference(case: Case, x: np.ndarray, weights: np.ndarray, dy: np.ndarray) -> list[np.ndarray]:
@@ -91,7 +102,15 @@ def compute(backend: Backend, case: Case, *arrays: np.ndarray) -> list[np.ndarra
     orders = (0, 2, 3, 1), (2, 3, 1, 0), (0, 2, 3, 1)
     given = [array.transpose(order).astype(np.float32) for array, order in zip(arrays, orders, strict=True)]
     (x, weights, dy), (dx, dweights, y) = ([Tensor.new(*array.shape) for array in given] for _ in range(2))
-    window = p.Window(case.size, case.size, case.stride, case.stride, case.padding, case.padding, case.dilation)
+    window = p.Window(
+        size_y=case.size,
+        size_x=case.size,
+        stride_y=case.stride,
+        stride_x=case.stride,
+        pad_y=case.padding,
+        pad_x=case.padding,
+        dilation=case.dilation,
+    )
     ops = [
         p.Convolve(x, weights, y, window),
         p.ConvolveBackwardData(dy, weights, dx, window),

@@ -1,4 +1,4 @@
-"""A whole network as an ONNX exported, and a check of that model against our own results."""
+"""A whole network as an ONNX model, and a check of that model against our own results."""
 
 import json
 

@@ -142,10 +142,15 @@ class Translation:
         weights = weights * self.constant(op.scale) if op.scale else weights
         after = _padding_after(w, op.x, op.y, max(w.pad_y, 0))
         y = x.then(
-            "Conv", weights.transpose(3, 2, 0, 1), *([self.constant(op.shift)] if op.shift else []),
-            kernel_shape=w[:2], strides=w[2:4], pads=[*[max(w.pad_y, 0)] * 2, *after], dilations=[w.dilation] * 2,
+            "Conv",
+            weights.transpose(3, 2, 0, 1),
+            *([self.constant(op.shift)] if op.shift else []),
+            kernel_shape=w[:2],
+            strides=w[2:4],
+            pads=[*[max(w.pad_y, 0)] * 2, *after],
+            dilations=[w.dilation] * 2,
             group=op.x.channels // op.weights.shape[2],
-        )  # fmt: skip
+        )
         y = _apply(op.function, y)
         return y + self.image(op.addend) if op.addend else y
 

@@ -51,8 +51,26 @@ def canary(a: Inputs, task: int, scratch: Floats) -> None:
     store_part(a.y + LANES, load_part(a.x, count - 1) + 1.0, count)
     store(a.y + 2 * LANES, call_numbered(FORMULAS, task, load(a.x + LANES)))
     null = no_floats()
-    product = Factors(LANES, 1, a.x + 1, 0, 1, a.x, LANES, 1, 0, 0)
-    multiply_tile(product, Epilogue(a.y + 3 * LANES, LANES, null, 0, null, a.x, 1.0, null, 0), 0, 1, a.x)
+    product = Factors(
+        columns=LANES, depth=1, a=a.x + 1, a_row=0, a_step=1, b=a.x, b_row=LANES, runs=1, a_run=0, b_run=0
+    )
+    multiply_tile(
+        product,
+        Epilogue(
+            c=a.y + 3 * LANES,
+            c_row=LANES,
+            earlier=null,
+            earlier_row=0,
+            scale=null,
+            shift=a.x,
+            slope=1.0,
+            addend=null,
+            addend_row=0,
+        ),
+        0,
+        1,
+        a.x,
+    )
     a.y[4 * LANES] = sum_lanes(load(a.x)) + atomic_add(a.counter, count)
 
 

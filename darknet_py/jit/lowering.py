@@ -288,6 +288,19 @@ def _call_numbered(context: Any, builder: ir.IRBuilder, call_signature: Any, val
     return builder.load(result)
 
 
+@infer_global(simd.load_record)
+class _LoadRecord(AbstractTemplate):
+    def generic(self, arguments: Any, keywords: Any) -> Any:
+        kind = arguments[0].instance_class
+        return signature(types.NamedUniTuple(types.float32, len(kind._fields), kind), arguments[0], FLOATS)
+
+
+@lower_builtin(simd.load_record, types.NamedTupleClass, FLOATS)
+def _load_record(context: Any, builder: ir.IRBuilder, call_signature: Any, values: Any) -> ir.Value:
+    kind = call_signature.return_type
+    return context.make_tuple(builder, kind, [builder.load(builder.gep(values[1], [I64(i)])) for i in range(len(kind))])
+
+
 # Threads.
 
 define(simd.atomic_add, INT, LONGS, INT)(lambda builder, at, amount: builder.atomic_rmw("add", at, amount, "seq_cst"))

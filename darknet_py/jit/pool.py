@@ -113,7 +113,15 @@ class Program:
         self._arguments = [pack(step.arguments, address_of) for step in steps]
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
-        schedule = Schedule(Longs(self._table), Longs(), Longs(), Longs(_doorbell), 0, len(steps), self._threads)
+        schedule = Schedule(
+            steps=Longs(self._table),
+            counters=Longs(),
+            begun=Longs(),
+            doorbell=Longs(_doorbell),
+            ticket=0,
+            length=len(steps),
+            threads=self._threads,
+        )
         self._schedule, self._entry = pack(schedule), work_through.address
 
     def __call__(self) -> None:

@@ -32,6 +32,7 @@ LOCAL_VECTORS = 81  # the largest Winograd tile
 
 Vector: TypeAlias = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
 Item = TypeVar("Item")
+Record = TypeVar("Record", bound=tuple[float, ...])
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -184,6 +185,11 @@ def multiply_tile(factors: Factors, epilogue: Epilogue, first: int, rows: int, a
 
 def call_numbered(functions: FormulaTable, number: int, *arguments: Vector) -> Vector:
     """functions[number](*arguments)"""
+    raise KernelOnlyError
+
+
+def load_record(kind: type[Record], source: Floats) -> Record:
+    """A NamedTuple of floats, from as many as it has fields."""
     raise KernelOnlyError
 
 

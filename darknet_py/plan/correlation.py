@@ -46,9 +46,24 @@ class Correlation(NamedTuple):
 
 def window_geometry(x: Tensor, y: Tensor, window: Window, groups: int) -> Geometry:
     return Geometry(
-        *x.shape[:3], *y.shape[1:3], groups, x.channels // groups, y.channels // groups,  # type: ignore[call-arg]
-        *window[:4], -window.pad_y, -window.pad_x, window.dilation, window.dilation, x.strides[2],
-    )  # fmt: skip
+        images=x.shape[0],
+        in_height=x.shape[1],
+        in_width=x.shape[2],
+        out_height=y.shape[1],
+        out_width=y.shape[2],
+        groups=groups,
+        channels=x.channels // groups,
+        filters=y.channels // groups,
+        taps_y=window.size_y,
+        taps_x=window.size_x,
+        stride_y=window.stride_y,
+        stride_x=window.stride_x,
+        origin_y=-window.pad_y,
+        origin_x=-window.pad_x,
+        step_y=window.dilation,
+        step_x=window.dilation,
+        in_pitch=x.strides[2],
+    )
 
 
 def weight_gradient_geometry(op: ConvolveBackwardWeights) -> Geometry:
@@ -60,16 +75,38 @@ def correlations(op: Convolve | ConvolveBackwardData) -> Iterator[Correlation]:
     forward = window_geometry(x, y, op.window, x.channels // op.weights.shape[2])
     weights = op.weights.reshape(*op.weights.shape[:3], forward.groups, -1).transpose(0, 1, 3, 2, 4)
     if isinstance(op, Convolve):
-        yield Correlation(forward, x, weights, y, op.addend, op.scale, op.shift, op.function)
+        yield Correlation(
+            geometry=forward,
+            x=x,
+            weights=weights,
+            y=y,
+            addend=op.addend,
+            scale=op.scale,
+            shift=op.shift,
+            function=op.function,
+        )
         return
     # Input pixels that are a stride apart meet the same taps. Each such phase is a correlation at stride 1.
     for rows, taps_y, origin_y, step_y in _phases(x.shape[1], *op.window[0:6:2], op.window.dilation):
         for columns, taps_x, origin_x, step_x in _phases(x.shape[2], *op.window[1:6:2], op.window.dilation):
             dx, taps = x[:, rows, columns], weights[taps_y, taps_x].transpose(0, 1, 2, 4, 3)
-            geometry = Geometry(
-                *y.shape[:3], *dx.shape[1:3], *taps.shape[2:], *taps.shape[:2],  # type: ignore[call-arg]
-                1, 1, origin_y, origin_x, step_y, step_x, y.strides[2],
-            )  # fmt: skip
+            geometry = forward._replace(
+                in_height=y.shape[1],
+                in_width=y.shape[2],
+                out_height=dx.shape[1],
+                out_width=dx.shape[2],
+                channels=forward.filters,
+                filters=forward.channels,
+                taps_y=taps.shape[0],
+                taps_x=taps.shape[1],
+                stride_y=1,
+                stride_x=1,
+                origin_y=origin_y,
+                origin_x=origin_x,
+                step_y=step_y,
+                step_x=step_x,
+                in_pitch=y.strides[2],
+            )
             yield Correlation(geometry, y, taps, dx, op.addend[:, rows, columns] if op.addend else None)
 
 

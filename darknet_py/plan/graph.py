@@ -60,7 +60,13 @@ class Graph:
         gamma, beta, mean, variance = arrays
         batch = None if keep is None else x
         norm = p.NormCoefficients(
-            batch, gamma, beta, mean, variance, _result((4, x.channels), batch, gamma), keep or 0.0
+            x=batch,
+            gamma=gamma,
+            beta=beta,
+            rolling_mean=mean,
+            rolling_variance=variance,
+            y=_result((4, x.channels), batch, gamma),
+            keep=keep or 0.0,
         )
         y = Tensor.new(*x.shape)
         self.emit(norm)

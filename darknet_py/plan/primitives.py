@@ -266,7 +266,7 @@ class UpdateRule(NamedTuple):
     filters: float
 
 
-UPDATE_CHUNK = 16384
+UPDATE_CHUNK = 16384  # values in a task or a thread block. The repair reads them twice, the second time from cache
 
 
 @dataclass

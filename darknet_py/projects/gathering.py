@@ -135,7 +135,18 @@ def _items(
     for (record, _), frame in zip(seen, frames_of(seen, choices, account.notes), strict=True):
         boxes, astray[record.image] = _fractions(record, frame, account)
         picture, name = pictures[record.image], class_name(record.class_name)
-        items.append(Item(record.image, picture, source, record.origin, boxes, name, record.split, reading.split_from))
+        items.append(
+            Item(
+                image=record.image,
+                picture=picture,
+                source=source,
+                origin=record.origin,
+                boxes=boxes,
+                class_name=name,
+                split=record.split,
+                split_from=reading.split_from,
+            )
+        )
     if astray.total() > max(2, total / 4):
         [(worst, _)] = astray.most_common(1)
         raise DarknetError(

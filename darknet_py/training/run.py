@@ -229,7 +229,14 @@ class Run:
             average = state.average_loss = result.loss if average is None else 0.9 * average + 0.1 * result.loss
         average = math.nan if average is None else average
         progress = Progress(
-            n, result.loss, average, result.rate, seconds, loaded - began, result.reports, self._figures
+            iteration=n,
+            loss=result.loss,
+            average_loss=average,
+            rate=result.rate,
+            seconds=seconds,
+            waited=loaded - began,
+            reports=result.reports,
+            validation=self._figures,
         )
         history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
         with self._saving_on_fault(observer):

@@ -150,10 +150,20 @@ def activate_backward_totals(a: Totals, task: int, scratch: Floats) -> None:
 def _arguments(op: Activate, y: Tensor) -> Activation:
     rows, null = rows_of(y, join=y.dense and not op.pooled), Floats()
     return Activation(
-        Floats(op.x), Floats(y), null, Floats(op.scale), Floats(op.shift), Floats(op.norm and op.norm.y[2]), null, null,
-        FUNCTION_CODES[op.function], rows, rows.length if y.dense else y.strides[2], rows.tasks,
-        y.shape[2] if op.pooled else 0,
-    )  # fmt: skip
+        x=Floats(op.x),
+        y=Floats(y),
+        dx=null,
+        scale=Floats(op.scale),
+        shift=Floats(op.shift),
+        mean=Floats(op.norm and op.norm.y[2]),
+        partials=null,
+        corrections=null,
+        function=FUNCTION_CODES[op.function],
+        rows=rows,
+        y_pitch=rows.length if y.dense else y.strides[2],
+        tasks=rows.tasks,
+        pooled_width=y.shape[2] if op.pooled else 0,
+    )
 
 
 def lower(op: Activate) -> Iterator[Launch]:
@@ -169,9 +179,15 @@ def lower_backward(op: ActivateBackward) -> Iterator[Launch]:
         partials = Floats(Tensor.new(2, rows.tasks, rows.length))
         yield launch(activate_backward_sums.over(a.tasks, a._replace(partials=partials), scratch))
         totals = Totals(
-            partials, Floats(norm and norm.y), corrections, Floats(op.dgamma), Floats(op.dshift),
-            rows.channels, rows.copies, op.forward.x.size // rows.channels,
-        )  # fmt: skip
+            partials=partials,
+            coefficients=Floats(norm and norm.y),
+            corrections=corrections,
+            dgamma=Floats(op.dgamma),
+            dshift=Floats(op.dshift),
+            channels=rows.channels,
+            copies=rows.copies,
+            pixels=op.forward.x.size // rows.channels,
+        )
         yield launch(activate_backward_totals.over(ceil_div(rows.channels, LANES), totals))
     if op.dx:
         yield launch(activate_backward.over(a.tasks, a._replace(dx=Floats(op.dx), corrections=corrections), scratch))

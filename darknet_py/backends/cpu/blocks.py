@@ -100,11 +100,21 @@ def multiply_from(row: int, rows: int, factors: Factors, epilogue: Epilogue, ahe
 
 
 def matrices(columns: int, depth: int, a: Floats, a_row: int, a_step: int, b: Floats, b_row: int) -> Factors:
-    return Factors(columns, depth, a, a_row, a_step, b, b_row, 1, 0, 0)
+    return Factors(
+        columns=columns, depth=depth, a=a, a_row=a_row, a_step=a_step, b=b, b_row=b_row, runs=1, a_run=0, b_run=0
+    )
 
 
 def into(sums: Floats, pitch: int, accumulate: bool) -> Epilogue:
     """Plain sums, which replace those there or add to them."""
     return Epilogue(
-        sums, pitch, sums if accumulate else no_floats(), pitch, no_floats(), no_floats(), 1.0, no_floats(), 0
+        c=sums,
+        c_row=pitch,
+        earlier=sums if accumulate else no_floats(),
+        earlier_row=pitch,
+        scale=no_floats(),
+        shift=no_floats(),
+        slope=1.0,
+        addend=no_floats(),
+        addend_row=0,
     )

@@ -12,7 +12,7 @@ from darknet_py.plan.loops import Axis, loop_nest
 from darknet_py.plan.primitives import Contract
 from darknet_py.support.rounding import ceil_div, round_up
 
-TASK_WORK = 1 << 15
+TASK_WORK = 1 << 15  # terms, so that taking a task costs little beside doing it
 
 
 class Contraction(NamedTuple):
@@ -85,9 +85,19 @@ def lower(op: Contract) -> Iterator[Launch]:
     task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
     ahead = rows.a * ceil_div(1024, columns.length) or 1024
     arguments = Contraction(
-        Floats(op.y), Floats(op.a), Floats(op.b), Floats(op.addend), op.scale,
-        tuple(outer), rows, columns, tuple(summed),  # type: ignore[arg-type]
-        LANES if adjacent else 1, task_rows, task_columns, ahead,
-    )  # fmt: skip
+        y=Floats(op.y),
+        a=Floats(op.a),
+        b=Floats(op.b),
+        addend=Floats(op.addend),
+        scale=op.scale,
+        outer=tuple(outer),  # type: ignore[arg-type]
+        rows=rows,
+        columns=columns,
+        summed=tuple(summed),  # type: ignore[arg-type]
+        lanes=LANES if adjacent else 1,
+        task_rows=task_rows,
+        task_columns=task_columns,
+        ahead=ahead,
+    )
     tasks = ceil_div(rows.length, task_rows) * ceil_div(columns.length, task_columns)
     yield launch(contract.over(tasks * math.prod(axis.length for axis in outer), arguments))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from darknet_py.backends.cpu.blocks import alike_pixels, launch, repeat, spill_clear, task_size
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
-from darknet_py.backends.cpu.partials import WeightGradient, split_sum
+from darknet_py.backends.cpu.partials import Blocking, WeightGradient, split_sum
 from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, splat, store, store_part
 from darknet_py.plan.backend import Launch
@@ -55,10 +55,17 @@ def _runs_at(g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, 
     pixels = min(pixels, end - j)
     flat, column = flat and g.stride_x * g.in_pitch == g.groups, g.taps_y * table_pitch(g)
     return Runs(
-        x + image * g.in_height * g.in_width * g.in_pitch, table + g.taps_x * column, i * g.stride_y + g.origin_y,
-        left + first_tap * g.step_x, table + first_tap * column, taps_x, min(ROWS, g.out_height - i), pixels,
-        1 if flat else pixels, g.groups * (pixels if flat else 1),
-    )  # fmt: skip
+        image=x + image * g.in_height * g.in_width * g.in_pitch,
+        zeros=table + g.taps_x * column,
+        top=i * g.stride_y + g.origin_y,
+        left=left + first_tap * g.step_x,
+        table=table + first_tap * column,
+        taps_x=taps_x,
+        rows=min(ROWS, g.out_height - i),
+        pixels=pixels,
+        number=1 if flat else pixels,
+        length=g.groups * (pixels if flat else 1),
+    )
 
 
 def _input_row(g: Geometry, runs: Runs, below: int) -> Floats:
@@ -165,7 +172,13 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     shares = g.images * ceil_div(g.out_height, rows)
     columns = ceil_div(g.out_width, max(1, thread_count() // shares))  # with too few rows, threads share those
     arguments = Depthwise(
-        g, Floats(problem.x), Floats(problem.weights), (strides[0], strides[1]), output_of(problem), rows, columns
+        g=g,
+        x=Floats(problem.x),
+        weights=Floats(problem.weights),
+        tap_strides=(strides[0], strides[1]),
+        out=output_of(problem),
+        rows=rows,
+        columns=columns,
     )
     scratch = (g.taps_y * g.taps_x + 2) * table_pitch(g) + zeros_size(g) + LANES
     yield launch(conv_depthwise.over(shares * ceil_div(g.out_width, columns), arguments, scratch))
@@ -218,4 +231,10 @@ def _add_to_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, d
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
     bands = g.images * ceil_div(g.out_height, ROWS)
     scratch = g.taps_y * g.taps_x * table_pitch(g) + zeros_size(g) + LANES
-    yield from split_sum(conv_backward_weights_depthwise, op, g, bands, 1, (1, 1, 1, LANES), scratch)
+    yield from split_sum(
+        conv_backward_weights_depthwise,
+        op,
+        g,
+        Blocking(items=bands, parts=1, block=1, channels=1, filters=1, width=LANES),
+        scratch,
+    )

@@ -17,7 +17,7 @@ from darknet_py.backends.cpu.blocks import (
 )
 from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
 from darknet_py.backends.cpu.packing import packed
-from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
+from darknet_py.backends.cpu.partials import TASK_FILTERS, Blocking, WeightGradient, add_or_store, split_sum
 from darknet_py.jit.kernel import Kernel, TrainingKernel
 from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
@@ -29,6 +29,11 @@ from darknet_py.support.threads import thread_count
 DEPTH = 128  # rows of a panel that stay in L1
 PIXELS = 96  # in a block
 LONGEST_ROW = 1200  # rows of a panel that stay in L2
+SHORTEST_ROW = 32  # pixels that are worth multiplying in place, since each border costs a product of its own
+THIN = 64  # a layer with fewer taps and filters than this needs longer blocks, to pay for starting one
+MOST_BLOCKS = 8  # joined into a long one, or into a task: more would leave L2
+TASKS_A_THREAD = 16  # before tasks grow, so that a slow thread holds up little
+GRADIENT_PIXELS, GRADIENT_ROWS = 64, 256  # of patches at a time: 64 kB, which L2 holds beside the sums
 ALIASED = 128  # rows that are a multiple of this many floats apart share a few cache sets, and are copied
 
 
@@ -134,9 +139,17 @@ def _multiply_row(a: Direct, line: int, column: int) -> None:
         x = a.x + ((image * g.in_height + top + first_row) * g.in_width + left + first_tap) * g.channels
         weights = a.panels + (column * g.taps_y * run + (first_row * run + first_tap * g.channels) * a.width)
         factors = Factors(
-            min(a.width, g.filters - column), taps * g.channels, x, g.stride_x * g.channels, 1, weights, a.width,
-            runs, g.in_width * g.channels, run * a.width,
-        )  # fmt: skip
+            columns=min(a.width, g.filters - column),
+            depth=taps * g.channels,
+            a=x,
+            a_row=g.stride_x * g.channels,
+            a_step=1,
+            b=weights,
+            b_row=a.width,
+            runs=runs,
+            a_run=g.in_width * g.channels,
+            b_run=run * a.width,
+        )
         at = image * a.out.image + i * a.out.row + j * a.out.pixel
         ahead = x + runs * g.in_width * g.channels
         multiply_out(count, factors, a.out, at, column, no_floats(), ahead, g.stride_y * g.in_width * g.channels)
@@ -151,7 +164,7 @@ def _is_pointwise(g: Geometry) -> bool:
 def _runs_lie_in_place(g: Geometry) -> bool:
     """Whether each row of taps is one run of x, and rows of pixels are long enough to multiply one at a time."""
     adjacent = g.groups == g.step_y == g.step_x == 1 and g.in_pitch == g.channels and not _is_pointwise(g)
-    return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= 32
+    return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= SHORTEST_ROW
 
 
 def correlate(problem: Correlation) -> Iterator[Launch]:
@@ -160,9 +173,9 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     width = panel_width(g.filters)
     pitch = 0 if _is_pointwise(g) else round_up(depth, LANES) + LANES
     panels, pack = packed(problem.weights, width)
-    block = PIXELS * max(1, min(8, 64 // max(depth, width)))  # thin layers need long blocks to pay for starting one
+    block = PIXELS * max(1, min(MOST_BLOCKS, THIN // max(depth, width)))
     # A task is a few blocks. Where the weights outweigh the pixels, threads share out the filters instead.
-    pixels = task_size(total, block * max(1, min(8, total // (block * 16 * threads))))
+    pixels = task_size(total, block * max(1, min(MOST_BLOCKS, total // (block * TASKS_A_THREAD * threads))))
     filters = round_up(g.filters, width)
     if total < 4 * threads * PIXELS and g.filters >= max(total, 2 * width):
         filters = ceil_div(ceil_div(g.filters, width), 2 * threads) * width
@@ -172,9 +185,17 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
         pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
         block = 0
     arguments = Direct(
-        g, Floats(problem.x), Floats(panels), output_of(problem), width, pixels, filters, block,
-        even_share(depth, DEPTH), pitch,
-    )  # fmt: skip
+        g=g,
+        x=Floats(problem.x),
+        panels=Floats(panels),
+        out=output_of(problem),
+        width=width,
+        pixels=pixels,
+        filters=filters,
+        block=block,
+        depth=even_share(depth, DEPTH),
+        pitch=pitch,
+    )
     tasks = ceil_div(total, pixels) * g.groups * ceil_div(g.filters, filters)
     yield pack
     yield launch(conv_direct.over(tasks, arguments, scratch=block * (width + pitch)))
@@ -197,12 +218,10 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
             for column in range(0, filters, a.width):
                 _add_row(a, line, first_filter + column, min(a.width, filters - column), sums + column * rows)
     else:
-        x, end = (
-            a.x + (group * g.channels + strip * a.channels),
-            min(start + a.share, g.images * g.out_height * g.out_width),
-        )
+        own = Part(a.x + (group * g.channels + strip * a.channels), channels, first_filter, filters)
+        end = min(start + a.share, g.images * g.out_height * g.out_width)
         for first in range(start, end, a.block):
-            _add_block(a, x, first, min(a.block, end - first), channels, first_filter, filters, sums, first > start)
+            _add_block(a, own, first, min(a.block, end - first), sums, first > start)
     result = a.result + (share * taps * g.channels * all_filters + first_filter)
     for row in range(rows):
         target = result + (row // channels * g.channels + strip * a.channels + row % channels) * all_filters
@@ -212,11 +231,18 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
                 add_or_store(target + (column + k), value, filters - column - k, a.add)
 
 
-def _add_block(
-    a: WeightGradient, x: Floats, first: int, count: int, channels: int, first_filter: int, filters: int,
-    sums: Floats, accumulate: bool,
-) -> None:  # fmt: skip
+class Part(NamedTuple):
+    """The piece of dweights that a task sums."""
+
+    x: Floats  # at its first channel
+    channels: int
+    first_filter: int
+    filters: int
+
+
+def _add_block(a: WeightGradient, part: Part, first: int, count: int, sums: Floats, accumulate: bool) -> None:
     """The share of sums[panel][tap][channel][width] from `count` pixels. Scratch space follows the sums."""
+    x, channels, first_filter, filters = part
     g, rows, all_filters = a.g, a.g.taps_y * a.g.taps_x * channels, a.g.groups * a.g.filters
     deltas, source, step = sums + rows * a.filters, x + first * g.in_pitch, g.in_pitch
     x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
@@ -258,11 +284,12 @@ def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floa
 
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
     width, taps = panel_width(g.filters), g.taps_y * g.taps_x
-    channels = min(g.channels, round_up(even_share(g.channels, ceil_div(256, taps)), LANES))
+    channels = min(g.channels, round_up(even_share(g.channels, ceil_div(GRADIENT_ROWS, taps)), LANES))
     items = g.images * g.out_height * g.out_width
     if _runs_lie_in_place(g):
         channels, items = g.channels, g.images * g.out_height
-    filters = even_share(ceil_div(g.filters, width), 256 // width) * width
+    filters = even_share(ceil_div(g.filters, width), TASK_FILTERS // width) * width
     parts = g.groups * ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
-    scratch = taps * channels * filters + 64 * (filters + taps * channels + 3 * LANES)
-    yield from split_sum(conv_backward_weights_direct, op, g, items, parts, (64, channels, filters, width), scratch)
+    scratch = taps * channels * filters + GRADIENT_PIXELS * (filters + taps * channels + 3 * LANES)
+    blocking = Blocking(items, parts, GRADIENT_PIXELS, channels, filters, width)
+    yield from split_sum(conv_backward_weights_direct, op, g, blocking, scratch)

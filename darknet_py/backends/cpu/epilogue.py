@@ -38,9 +38,16 @@ def output_of(problem: Correlation) -> Output:
     y, function = problem.y, problem.function
     slope = -float(FUNCTIONS[function].value(-1.0)) if function in RECTIFIERS else -1.0
     return Output(
-        Floats(y), Floats(problem.addend), Floats(problem.scale), Floats(problem.shift),
-        FUNCTION_CODES[function], slope, y.strides[0], y.strides[1], y.strides[2],
-    )  # fmt: skip
+        y=Floats(y),
+        addend=Floats(problem.addend),
+        scale=Floats(problem.scale),
+        shift=Floats(problem.shift),
+        function=FUNCTION_CODES[function],
+        slope=slope,
+        image=y.strides[0],
+        row=y.strides[1],
+        pixel=y.strides[2],
+    )
 
 
 def in_registers(out: Output) -> tuple[float, Floats]:
@@ -54,9 +61,16 @@ def multiply_out(
     """A product whose rows are pixels from out.y[at]. A rectifier is applied in registers, any other function after."""
     at, null, (slope, addend) = at + channel, no_floats(), in_registers(out)
     epilogue = Epilogue(
-        out.y + at, out.pixel, earlier, factors.b_row, out.scale + channel if out.scale else null,
-        out.shift + channel if out.shift else null, slope, addend + at if addend else null, out.pixel,
-    )  # fmt: skip
+        c=out.y + at,
+        c_row=out.pixel,
+        earlier=earlier,
+        earlier_row=factors.b_row,
+        scale=out.scale + channel if out.scale else null,
+        shift=out.shift + channel if out.shift else null,
+        slope=slope,
+        addend=addend + at if addend else null,
+        addend_row=out.pixel,
+    )
     multiply_from(multiply_narrow(rows, factors, epilogue), rows, factors, epilogue, ahead, ahead_size)
     if out.slope < 0:
         apply_function(out, at, factors.columns, rows, out.pixel)

@@ -43,4 +43,13 @@ def each_group(problem: Correlation) -> Iterator[Correlation]:
         y, addend = problem.y[:, :, :, outputs], problem.addend and problem.addend[:, :, :, outputs]
         scale, shift = (tensor and tensor[outputs] for tensor in (problem.scale, problem.shift))
         x, weights = problem.x[:, :, :, inputs], problem.weights[:, :, group : group + 1]
-        yield Correlation(g._replace(groups=1), x, weights, y, addend, scale, shift, problem.function)
+        yield Correlation(
+            geometry=g._replace(groups=1),
+            x=x,
+            weights=weights,
+            y=y,
+            addend=addend,
+            scale=scale,
+            shift=shift,
+            function=problem.function,
+        )

@@ -75,7 +75,12 @@ def lower_softmax(op: Softmax) -> Iterator[Launch]:
 
 def lower_loss(op: Loss) -> Iterator[Launch]:
     arguments = LossRows(
-        Floats(op.output), Floats(op.target), Floats(op.delta), Floats(op.costs),
-        op.output.channels, LOSS_CODES[op.rule], op.scale,
-    )  # fmt: skip
+        output=Floats(op.output),
+        target=Floats(op.target),
+        delta=Floats(op.delta),
+        costs=Floats(op.costs),
+        length=op.output.channels,
+        rule=LOSS_CODES[op.rule],
+        scale=op.scale,
+    )
     yield launch(loss.over(op.costs.size, arguments, LANES))

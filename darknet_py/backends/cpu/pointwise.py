@@ -11,7 +11,7 @@ from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import BytesToFloats, Dropout
 from darknet_py.support.rounding import ceil_div
 
-TASK_SIZE = 1 << 14
+TASK_SIZE = 1 << 14  # values, so that taking a task costs little beside doing it
 
 
 class Dropping(NamedTuple):

@@ -8,6 +8,10 @@ from darknet_py.jit.simd import LANES
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div, round_up
 
+TASK_FLOATS = 1 << 15  # at least, or taking a task would cost as much as doing it
+AMORTISING_ROWS, FEWEST_TASKS = 128, 8  # a task first fills its tables, which this many rows pay for
+MOST_TASKS = 256  # since each leaves a row of partial sums to be added
+
 
 class Rows(NamedTuple):
     """A tensor as `height` rows of `length` floats. A row is several pixels where that makes whole vectors."""
@@ -35,5 +39,7 @@ def rows_of(tensor: Tensor, join: bool = True) -> Rows:
         wanted *= 2
     joined = math.gcd(pixels, wanted) if join else 1
     count, length = pixels // joined, joined * channels
-    share = task_size(count, max(ceil_div(1 << 15, length), min(128, count // 8), count // 256))
+    share = task_size(
+        count, max(ceil_div(TASK_FLOATS, length), min(AMORTISING_ROWS, count // FEWEST_TASKS), count // MOST_TASKS)
+    )
     return Rows(count, length, channels, share, round_up(length, LANES) + LANES)

@@ -13,7 +13,7 @@ from darknet_py.formulas.updates import (
     reversed_update,
 )
 from darknet_py.jit.kernel import TrainingKernel
-from darknet_py.jit.simd import LANES, Floats, Ints, load, prefetch, splat, store, sum_lanes
+from darknet_py.jit.simd import LANES, Floats, Ints, load, load_record, prefetch, splat, store, sum_lanes
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import Update, UpdateRule
 
@@ -35,13 +35,9 @@ class Updating(NamedTuple):
 def update(a: Updating, task: int, scratch: Floats) -> None:
     """Arrays are padded with zeros to whole vectors, and zeros stay zeros."""
     chunk = a.chunks + 4 * task
-    r = a.rules + chunk[0] * RULE_SIZE
-    array = chunk[1]
-    start = chunk[1] + chunk[2]
-    end = chunk[1] + chunk[2] + chunk[3]
-    rule = UpdateRule(
-        r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8], r[9], r[10], r[11], r[12], r[13], r[14], r[15], r[16]
-    )
+    number, array, offset, length = chunk[0], chunk[1], chunk[2], chunk[3]
+    start, end = array + offset, array + offset + length
+    rule = load_record(UpdateRule, a.rules + number * RULE_SIZE)
     zeroed, replaced = splat(0.0), 0
     if rule.repair:
         broken = splat(0.0)
@@ -78,5 +74,14 @@ def update(a: Updating, task: int, scratch: Floats) -> None:
 
 
 def lower(op: Update) -> Iterator[Launch]:
-    arrays = map(Floats, (op.values, op.pending, op.means, op.squares, op.averages, op.rules))
-    yield launch(update.over(op.chunks.shape[0], Updating(*arrays, Ints(op.chunks), Floats(op.repairs))))  # type: ignore[call-arg, arg-type]
+    arguments = Updating(
+        values=Floats(op.values),
+        pending=Floats(op.pending),
+        means=Floats(op.means),
+        squares=Floats(op.squares),
+        averages=Floats(op.averages),
+        rules=Floats(op.rules),
+        chunks=Ints(op.chunks),
+        repairs=Floats(op.repairs),
+    )
+    yield launch(update.over(op.chunks.shape[0], arguments))

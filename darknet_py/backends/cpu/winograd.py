@@ -48,12 +48,12 @@ from darknet_py.support.threads import thread_count
 def suits(g: Geometry) -> bool:
     """Whether it saves work, once the transforms and the tiles' overhang are paid for."""
     square = (g.groups, g.taps_y, g.taps_x, g.stride_y, g.step_y) == (1, 3, 3, g.stride_x, g.step_x)
-    if not square or min(g.channels, g.filters) < 12:
+    if not square or min(g.channels, g.filters) < FEWEST_CHANNELS:
         return False
     pixels, tiles = g.images * g.out_height * g.out_width, tile_count(g)
     if g.stride_x == 1:
-        return pixels >= 7 * tiles
-    return (g.stride_x, g.step_x) == (2, 1) and tiles >= 8 and pixels >= 12 * tiles
+        return pixels >= FILLED * tiles
+    return (g.stride_x, g.step_x) == (2, 1) and tiles >= FEWEST_STRIDED and pixels >= FILLED_STRIDED * tiles
 
 
 def transform_weights(
@@ -69,6 +69,13 @@ def transform_weights(
                 both_sides(weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
             else:
                 both_sides(strided_weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
+
+
+FEWEST_CHANNELS = 12  # with fewer, the transforms cost more than the products save
+FILLED, FILLED_STRIDED = 7, 12  # of a tile's 16 pixels, on average. Stride 2 saves less, so it can waste less
+FEWEST_STRIDED = 8  # tiles, to pay for transforming the weights
+MANY_TILES, MANY_TILES_TRAINING = 40, 256  # the second is larger, since training transforms weights in every step
+FEW_WEIGHTS = 128 * 128  # channels times filters, whose points take 2.4 MB and are still found in cache
 
 
 class Winograd(NamedTuple):
@@ -127,19 +134,29 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 transform_weights(g, taps, channels, a.width, weights, weight_plane, early)
                 ahead, ahead_step = taps + channels * (9 + early) * a.width, channels * a.width * (9 - early) // POINTS
             points = inputs + chunk * side * side * input_plane
-            _multiply_points(a, first, count, channels, columns, points, weights, sums, chunk > 0, ahead, ahead_step)
+            factors = Chunk(first, count, channels, columns, points, weights)
+            _multiply_points(a, factors, sums, chunk > 0, ahead, ahead_step)
         for t in range(count):
             _write_tile(g, a.out, first + t, sums + t * a.width, sum_plane, column, columns)
 
 
-def _multiply_points(
-    a: Winograd, first: int, count: int, channels: int, columns: int, inputs: Floats, weights: Floats, sums: Floats,
-    accumulate: bool, ahead: Floats, ahead_step: int,
-) -> None:  # fmt: skip
+class Chunk(NamedTuple):
+    """Some channels of some tiles, and their weights for one panel."""
+
+    first: int
+    tiles: int
+    channels: int
+    columns: int
+    inputs: Floats
+    weights: Floats
+
+
+def _multiply_points(a: Winograd, chunk: Chunk, sums: Floats, accumulate: bool, ahead: Floats, ahead_step: int) -> None:
     """sums[point][tile][filter], from one chunk of inputs[point][tile][channel] and weights[point][channel][filter].
 
     At stride 2, each sum but a side's first also takes the odd point that is 4 further on, times weight 5.
     """
+    first, count, channels, columns, inputs, weights = chunk
     g, fetched = a.g, 0
     side, sum_side = point_sides(g)
     input_plane, weight_plane, sum_plane = _planes(a, count)
@@ -151,9 +168,17 @@ def _multiply_points(
                 points = inputs + (((i + 4 * odd_row) * side + j) * input_plane + low * a.chunk)
                 kernels = weights + ((5 if odd_row else i) * 6 + j) * weight_plane
                 factors = Factors(
-                    columns, channels, points, a.chunk, 1, kernels, a.width,
-                    g.stride_x if j else 1, 4 * input_plane, (5 - j) * weight_plane,
-                )  # fmt: skip
+                    columns=columns,
+                    depth=channels,
+                    a=points,
+                    a_row=a.chunk,
+                    a_step=1,
+                    b=kernels,
+                    b_row=a.width,
+                    runs=g.stride_x if j else 1,
+                    a_run=4 * input_plane,
+                    b_run=(5 - j) * weight_plane,
+                )
                 epilogue = into(target, a.width, accumulate or odd_row > 0)
                 multiply(high - low, factors, epilogue, ahead + fetched * ahead_step, ahead_step)
                 fetched = min(fetched + 1, POINTS - 1)
@@ -203,7 +228,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     panels = ceil_div(g.filters, width)
     weights, pack = packed(problem.weights, width, taps_inside=True)
     # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
-    ahead_of_time = total > (40 if pack.once else 256) or g.channels * g.filters <= 128 * 128
+    ahead_of_time = total > (MANY_TILES if pack.once else MANY_TILES_TRAINING) or g.channels * g.filters <= FEW_WEIGHTS
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
     chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)
     tiles = even_share(total, 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64)
@@ -214,9 +239,16 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     weight_plane = chunk * width + SKEW
     points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once) if ahead_of_time else None
     arguments = Winograd(
-        g, Floats(problem.x), Floats(None if points else weights), Floats(points), output_of(problem),
-        width, chunk, tiles, filters,
-    )  # fmt: skip
+        g=g,
+        x=Floats(problem.x),
+        weights=Floats(None if points else weights),
+        weight_points=Floats(points),
+        out=output_of(problem),
+        width=width,
+        chunk=chunk,
+        tiles=tiles,
+        filters=filters,
+    )
     yield pack
     if points:
         step = winograd_weights.over(panels * chunks, arguments._replace(weights=Floats(weights)))

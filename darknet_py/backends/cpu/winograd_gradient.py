@@ -4,8 +4,16 @@ from collections.abc import Iterator
 
 from darknet_py.backends.cpu import winograd
 from darknet_py.backends.cpu.blocks import even_share, into, matrices, multiply, panel_width
-from darknet_py.backends.cpu.partials import WeightGradient, add_or_store, split_sum
-from darknet_py.backends.cpu.winograd_tiles import POINTS, SKEW, locate, tile_count, transform_inputs, transform_tile
+from darknet_py.backends.cpu.partials import TASK_FILTERS, Blocking, WeightGradient, add_or_store, split_sum
+from darknet_py.backends.cpu.winograd_tiles import (
+    POINTS,
+    SKEW,
+    Square,
+    locate,
+    tile_count,
+    transform_inputs,
+    transform_tile,
+)
 from darknet_py.backends.cpu.winograd_transforms import both_sides, output_to_points, points_to_weights
 from darknet_py.jit.kernel import TrainingKernel
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, prefetch
@@ -13,6 +21,8 @@ from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
 from darknet_py.plan.primitives import ConvolveBackwardWeights
 from darknet_py.support.rounding import ceil_div, round_up
+
+TILES, CHANNELS = 64, 128  # at a time: one point of their inputs is 32 kB, which stays in L1
 
 
 def suits(g: Geometry) -> bool:
@@ -45,10 +55,8 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
             for t in range(count):
                 image, i, j = locate(g, first + t)
                 dy = a.dy + (image * g.out_height * g.out_width * g.filters + part * a.filters + column)
-                transform_tile(
-                    output_to_points, 4, g.step_x, dy, g.out_height, g.out_width, g.filters, i, j, columns,
-                    deltas + t * a.width, delta_plane,
-                )  # fmt: skip
+                square = Square(dy, g.out_height, g.out_width, pixel=g.filters, top=i, left=j, step=g.step_x)
+                transform_tile(output_to_points, 4, square, columns, deltas + t * a.width, delta_plane)
             for point in range(POINTS):
                 own = deltas + point * delta_plane
                 factors = matrices(columns, count, inputs + point * input_plane, 1, pitch, own, a.width)
@@ -71,11 +79,11 @@ def _write_taps(a: WeightGradient, sums: Floats, plane: int, channels: int, colu
 
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
     width, total = panel_width(g.filters), tile_count(g)
-    block = even_share(total, 64)
-    channels = round_up(even_share(g.channels, 128), LANES)
-    filters = even_share(ceil_div(g.filters, width), 256 // width) * width
+    block = even_share(total, TILES)
+    channels = round_up(even_share(g.channels, CHANNELS), LANES)
+    filters = even_share(ceil_div(g.filters, width), TASK_FILTERS // width) * width
     parts = ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
     scratch = POINTS * (block * (channels + LANES + width) + 2 * SKEW + filters // width * (channels * width + SKEW))
     yield from split_sum(
-        conv_backward_weights_winograd, op, g, total, parts, (block, channels, filters, width), scratch
+        conv_backward_weights_winograd, op, g, Blocking(total, parts, block, channels, filters, width), scratch
     )

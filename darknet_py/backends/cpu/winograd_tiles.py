@@ -1,5 +1,7 @@
 """How Winograd cuts an image into tiles of 4x4 outputs, and turns their pixels into points."""
 
+from typing import NamedTuple
+
 from darknet_py.backends.cpu.winograd_transforms import Transform, both_sides, input_to_points, strided_input_to_points
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
 from darknet_py.plan.correlation import Geometry
@@ -42,11 +44,21 @@ def locate(g: Geometry, tile: int) -> tuple[int, int, int]:
     return image, 4 * i - 3 * (i % g.step_y), 4 * j - 3 * (j % g.step_x)
 
 
-def transform_tile(
-    transform: Transform, side: int, step: int, image: Floats, height: int, width: int, pixel: int,
-    top: int, left: int, channels: int, points: Floats, plane: int,
-) -> None:  # fmt: skip
-    """points[point * plane + channel] from the square at (top, left), which may hang over the image's edge."""
+class Square(NamedTuple):
+    """Pixels `step` apart from (top, left) of an image, over whose edge they may hang."""
+
+    image: Floats
+    height: int
+    width: int
+    pixel: int  # floats from one to the next
+    top: int
+    left: int
+    step: int
+
+
+def transform_tile(transform: Transform, side: int, square: Square, channels: int, points: Floats, plane: int) -> None:
+    """points[point * plane + channel] from a square of `side` pixels."""
+    image, height, width, pixel, top, left, step = square
     corner = image + (top * width + left) * pixel
     outputs, advance = (9, 8) if side == 9 else (6, 4)  # points along a side, and pixels from tile to tile
     down = step * width * pixel
@@ -75,12 +87,18 @@ def transform_inputs(
     g: Geometry, x: Floats, first: int, count: int, channels: int, points: Floats, pitch: int, plane: int
 ) -> None:
     """points[point][tile][channel] for `count` tiles from `first`."""
-    height, width, pixel = g.in_height, g.in_width, g.in_pitch
     for t in range(count):
         index, i, j = locate(g, first + t)
-        image, own = x + index * height * width * pixel, points + t * pitch
-        top, left = i * g.stride_y + g.origin_y, j * g.stride_x + g.origin_x
+        square = Square(
+            image=x + index * g.in_height * g.in_width * g.in_pitch,
+            height=g.in_height,
+            width=g.in_width,
+            pixel=g.in_pitch,
+            top=i * g.stride_y + g.origin_y,
+            left=j * g.stride_x + g.origin_x,
+            step=g.step_x,
+        )
         if g.stride_x == 1:
-            transform_tile(input_to_points, 6, g.step_x, image, height, width, pixel, top, left, channels, own, plane)
+            transform_tile(input_to_points, 6, square, channels, points + t * pitch, plane)
         else:
-            transform_tile(strided_input_to_points, 9, 1, image, height, width, pixel, top, left, channels, own, plane)
+            transform_tile(strided_input_to_points, 9, square, channels, points + t * pitch, plane)

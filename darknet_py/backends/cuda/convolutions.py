@@ -13,7 +13,7 @@ from darknet_py.support.rounding import ceil_div
 
 TILE_M, TILE_N, TILE_K = 128, 64, 16  # as in kernels/conv.cu
 THIN_TERMS = 9  # as in kernels/conv_thin.cu
-IMAGE_CHANNELS = 4
+IMAGE_CHANNELS = 4  # or fewer would leave most of a tile's TILE_K empty
 
 
 def _thin_kind(g: Geometry) -> str:

@@ -44,15 +44,20 @@ def _activation_grid(context: Context, op: p.Activate, y: Tensor, dx: Tensor | N
 
 
 def _activation(
-    op: p.Activate, ending: str, grid: Grid, width: int, y: Tensor,
-    partials: Tensor | None = None, corrections: Tensor | None = None, dx: Tensor | None = None,
-) -> Call:  # fmt: skip
-    return struct_call(
-        "activate" + "_pooled" * op.pooled + ending, grid,
-        op.x, y, op.scale, op.shift, op.norm.y[2] if op.norm else None, partials, corrections, dx,
-        FUNCTION_CODES[op.function], y.size // y.channels, y.channels, y.shape[2] if op.pooled else 0,
-        y.channels if y.dense else y.strides[2], width=width,
-    )  # fmt: skip
+    op: p.Activate,
+    ending: str,
+    grid: Grid,
+    width: int,
+    y: Tensor,
+    partials: Tensor | None = None,
+    corrections: Tensor | None = None,
+    dx: Tensor | None = None,
+) -> Call:
+    """The fields are those of Activation, in kernels/activation.cu."""
+    tensors = op.x, y, op.scale, op.shift, op.norm.y[2] if op.norm else None, partials, corrections, dx
+    pixels, pooled_width = y.size // y.channels, y.shape[2] if op.pooled else 0
+    numbers = FUNCTION_CODES[op.function], pixels, y.channels, pooled_width, y.channels if y.dense else y.strides[2]
+    return struct_call("activate" + "_pooled" * op.pooled + ending, grid, *tensors, *numbers, width=width)
 
 
 def _activate(context: Context, op: p.Activate) -> Iterator[Call]:

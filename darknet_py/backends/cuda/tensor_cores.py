@@ -70,9 +70,14 @@ def correlate(context: Context, problems: Sequence[Correlation]) -> Iterator[Cal
         aligned = g.filters % CHUNK == 0 and all(is_aligned(tensor, CHUNK) for tensor in outputs)
         partials = context.partials_for(y, ceil_div(pixels, down)) if aligned else None
         yield struct_call(
-            f"conv_tensor_{down}x{across}", (ceil_div(pixels, down) * ceil_div(g.filters, across), g.groups, 1),
-            *output_fields(problem, partials), x, packed, *g._replace(channels=padded, in_pitch=x.strides[2]), aligned,
-        )  # fmt: skip
+            f"conv_tensor_{down}x{across}",
+            (ceil_div(pixels, down) * ceil_div(g.filters, across), g.groups, 1),
+            *output_fields(problem, partials),
+            x,
+            packed,
+            *g._replace(channels=padded, in_pitch=x.strides[2]),
+            aligned,
+        )
 
 
 def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) -> Generator[Call, None, Tensor | None]:
