@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from darknet_py.datasets.survey import survey
 from darknet_py.engine.core import Engine
 from darknet_py.formats.cfg import cfg_text
 from darknet_py.formats.data import names_beside, names_text, read_names
@@ -74,10 +75,20 @@ def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Cho
         _write_files(draft, engine, manifest, bool(like.weights))
         draw_sheet(draft, items, sides, classes)
         remember(draft, folder, manifest, filler)
+    _read_through(task_for(engine), folder, account)
     s = engine.settings
     schedule = f"{s.schedule.max_batches} iterations of {s.batch} images at a rate of {s.schedule.learning_rate:g}"
     account.outcome.append(f"Wrote {folder}/, for {schedule}. See in {folder / SHEET} that the labels are right.")
     return account
+
+
+def _read_through(task: Task, folder: Path, account: Account) -> None:
+    """As `train` does. What is sound is remembered, so that the first run starts as quickly as the next."""
+    source, faults = task.open_source(folder), list[str]()
+    for split in filter(source.has, ("train", "valid")):
+        survey(task.reader(source.listing(split), source), True, faults)
+    if faults:
+        account.outcome.append(f"`train` will not start until {len(faults)} faults are mended. The first: {faults[0]}")
 
 
 def _origin(path: Path) -> Origin:
