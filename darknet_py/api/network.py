@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
-from darknet_py.api import exporting, files, scoring, video
+from darknet_py.api import exporting, files, video
 from darknet_py.api.files import FileResult
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.api.video import Frame
@@ -245,12 +245,16 @@ class Network:
 
         `images` is a list or a folder to score instead of the validation images.
         """
+        from darknet_py.api import scoring  # with all the readers of labels, which inference need not wait for
+
         asked = {"top": top, "thresh": thresh, "iou_thresh": iou_thresh, "points": points, "coco": coco}
         request = scoring.Request(as_path(data), as_path(images), asked, as_path(out), as_path(plot))
         return scoring.evaluate(self._task, self._outputs(), request)
 
     def write_submission(self, data: FilePath, name: str | None = None) -> list[Path]:
         """As `detector valid`: detections for the VOC or COCO tools. Returns the files."""
+        from darknet_py.api import scoring
+
         return scoring.write_submission(self._as(Detect), self._outputs(), Path(data), name)
 
     def export(self, path: FilePath) -> exporting.Export:

@@ -3,17 +3,19 @@
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknet_py.api.checking import CheckReport
-from darknet_py.api.projects import Project
-from darknet_py.api.tools import Verification
 from darknet_py.cli.detecting import head_lines
 from darknet_py.cli.loading import STDOUT, Paths, load, load_with_names
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, raise_all, remark
+
+if TYPE_CHECKING:  # `classify` need not wait for these
+    from darknet_py.api.checking import CheckReport
+    from darknet_py.api.projects import Project
+    from darknet_py.api.tools import Verification
 
 
 def classify(
@@ -41,7 +43,7 @@ def test(common: Common, cfg: Path, weights: Path, data: Path | None, **options:
         click.echo("\n".join(evaluation.running_lines() if running else [*head_lines(network), evaluation.report()]))
 
 
-def print_check(report: CheckReport) -> None:
+def print_check(report: "CheckReport") -> None:
     click.echo(report.summary)
     click.echo(f"Parameters: {report.parameters:,} ({20 + 4 * report.parameters:,} bytes as .weights)")
     if report.images and not report.faults:
@@ -61,13 +63,13 @@ def print_check(report: CheckReport) -> None:
     )
 
 
-def print_project(project: Project) -> None:
+def print_project(project: "Project") -> None:
     remark(f"{project.account}\nNext:")
     start = [project.weights] if project.weights else []
     click.echo(shlex.join(map(str, ["darknet-py", "train", project.cfg, *start, "--data", project.data])))
 
 
-def print_verifications(rows: Iterable[Verification]) -> None:
+def print_verifications(rows: Iterable["Verification"]) -> None:
     done: list[Verification] = []
     for row in rows:
         if not done or done[-1].device != row.device:
