@@ -59,5 +59,6 @@ def guarded(monkeypatch):
         patch.setattr(CpuBackend, "bind", one_at_a_time)
         patch.setattr(Executable, "_locate", alone)
         patch.setattr(pool, "_scratch", scratch)
+        patch.setattr(pool, "usable_cores", lambda: 1)  # so that every task's scratch space ends at the guards
         yield
     assert own and all(memory.intact() for memory in (*own.values(), *made)), "a kernel wrote outside its buffer"

@@ -19,7 +19,8 @@ from darknet_py.tasks.table import task_for
 
 
 def assert_exports(engine):
-    assert onnx_model.difference_in_onnxruntime(task := task_for(engine), onnx_model.to_onnx(task)) < 1e-4
+    task = task_for(engine)
+    assert onnx_model.difference_in_onnxruntime(task, onnx_model.to_onnx(task)) < 1e-4
 
 
 @pytest.mark.parametrize("folder", sorted((RECORDED / "forward").iterdir()), ids=lambda folder: folder.name)

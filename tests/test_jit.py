@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError
-from darknet_py.jit import canary, kernel, pool
+from darknet_py.jit import canary, kernel, pool, workshop
 from darknet_py.jit.arguments import pack
 from darknet_py.jit.fingerprint import symbol_of
 from darknet_py.jit.simd import Floats, load_record
@@ -90,7 +90,8 @@ def mix(a: Inputs, task: int, scratch: Floats):
 @pytest.fixture
 def fresh_kernel(monkeypatch, tmp_path):
     monkeypatch.setenv("DARKNET_PY_CACHE", str(tmp_path))
-    monkeypatch.setattr(kernel, "_KERNELS", [pool.work_through])
+    monkeypatch.setattr(kernel, "_WANTED", set())
+    kernel.check_compiler.cache_clear()
     return kernel.Kernel(mix)
 
 
@@ -112,7 +113,7 @@ def test_a_compiler_that_goes_wrong_is_an_error_and_caches_nothing(fresh_kernel,
     if fault == "misreads":  # as if its tuples were laid out differently
         monkeypatch.setattr(canary, "pack", lambda a: pack(a._replace(nested=(3, 0.25))))
     else:
-        monkeypatch.setattr(kernel, "_object_code", lambda *_: {}["an internal of Numba"])
+        monkeypatch.setattr(workshop, "object_code", lambda *_: {}["an internal of Numba"])
     with pytest.raises(DarknetError, match=f"Compiling with Numba .* {message}"):
         _ = fresh_kernel.address
     assert not list(tmp_path.rglob("mix*"))

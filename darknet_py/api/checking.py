@@ -35,7 +35,7 @@ def check(
     backup: FilePath | None = None,
     clear: bool = False,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str = "auto",
     overrides: Mapping[str, object] | None = None,
 ) -> CheckReport:
     """Does what `darknet-py check` does. It raises only for a cfg that cannot be read to its end."""

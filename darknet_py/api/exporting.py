@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet_py.api.setup import Setup
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.outputs import Outputs, starts_like
@@ -18,8 +19,9 @@ class Export(NamedTuple):
 def export(task: Task, outputs: Outputs, path: Path) -> Export:
     if path.suffix.lower() != ".onnx":
         raise DarknetError(f"{path}: only ONNX can be written. End the name with .onnx, and convert that file.")
-    if (precision := task.engine.backend.precision) != "fp32":
-        raise DarknetError(f"A model is exported in fp32, not {precision}. Load the network in fp32.")
+    if task.engine.backend.precision != "fp32":  # the model is in fp32, and is checked against that
+        (exact := Setup("cpu", "fp32").task(task.model.cfg)).engine.load_values(task.engine.read_values(), seen=0)
+        exact.names, task = task.names, exact
     if not importlib.util.find_spec("onnx"):
         raise DarknetError("Export needs the onnx package. Install it with: pip install onnx onnxruntime")
     from darknet_py.export import onnx_model

@@ -42,7 +42,7 @@ class Network:
         weights: FilePath | None = None,
         device: str = "auto",
         *,
-        precision: str = "fp32",
+        precision: str = "auto",
         names: FilePath | Sequence[str] = (),
         data: FilePath | None = None,
         overrides: Mapping[str, object] | None = None,

@@ -47,7 +47,7 @@ def new(
     unlabelled: Literal["background", "skip"] | None = None,
     skip_missing: bool = False,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str = "auto",
     overrides: Mapping[str, object] | None = None,
 ) -> Project:
     """Does what `darknet-py new` does. `data` is one source of labelled pictures, or several."""

@@ -19,7 +19,7 @@ from darknet_py.tasks.task import Task
 @dataclass(frozen=True)
 class Setup:
     device: str = "auto"
-    precision: str = "fp32"
+    precision: str = "auto"
     overrides: Mapping[str, object] | None = None  # keys of [net]
     gpus: tuple[int, ...] = ()  # that the ranks of a host take in turn, instead of `device`
 

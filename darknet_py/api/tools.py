@@ -114,10 +114,12 @@ def verify_dilated(
     only: str | None = None,
     geometry: Mapping[str, int] | None = None,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str = "auto",
 ) -> Iterator[Verification]:
     """Checks dilated convolution against float64 or Caffe's `dumps`: in 49 cases, or in the one of `geometry`."""
     dumps, passes = as_path(dumps), ("forward", "backprop")
+    precision = "fp32" if precision == "auto" else precision  # what is checked is the method, not its rounding
+    tolerance = verification.INT16_TOLERANCE if precision == "int16" else verification.TOLERANCE
     if dumps and precision != "fp32":
         raise DarknetError(f"Rounding to {precision} would hide a real difference from the dumps. Use fp32.")
     if only and not dumps:
@@ -134,4 +136,4 @@ def verify_dilated(
             else:
                 errors = verification.errors_against_reference(backend, case)
             named = dict(zip(verification.RESULTS, errors, strict=True))
-            yield Verification(backend.name, str(case), named, verification.TOLERANCE)
+            yield Verification(backend.name, str(case), named, tolerance)

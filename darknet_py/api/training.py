@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from darknet_py.api.network import Network
@@ -31,7 +32,7 @@ def train(
     data: FilePath | None = None,
     backup: FilePath | None = None,
     device: str = "auto",
-    precision: str = "fp32",
+    precision: str = "auto",
     overrides: Mapping[str, object] | None = None,
     seed: int | None = None,
     clear: bool = False,
@@ -95,6 +96,8 @@ def open_job(
     fit_warm_up(parsed.net)
     if team.size > 1:
         ranks.share_subdivisions(parsed.net, team)
+    if saved and setup.precision == "auto":  # version 1 knew only fp32 as a default
+        setup = replace(setup, precision=saved.conditions.machine["precision"] if saved.conditions else "fp32")
     task = setup.task(parsed, faults, team)
     if observer:
         observer.built(layer_table(task.model))

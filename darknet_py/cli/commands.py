@@ -184,8 +184,8 @@ def export(common: o.Common, cfg: Path, weights: Path, out: Path, data: Path | N
     """
     from darknet_py.cli.loading import load_with_names
 
-    if common.precision != "fp32":
-        raise click.UsageError(f"--precision {common.precision} is for running on a GPU. A model is exported in fp32.")
+    if common.precision not in ("auto", "fp32"):
+        raise click.UsageError(f"--precision {common.precision} is for running here. A model is exported in fp32.")
     common = common._replace(device="cpu") if common.device == "auto" else common
     difference = load_with_names(common, cfg, weights, names, data).export(out).difference
     if difference is None:

@@ -121,7 +121,10 @@ def with_common(command: Command) -> Command:
 
     @click.option("--device", default="auto", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]")
     @click.option(
-        "--precision", type=click.Choice(["fp32", "bf16", "fp16"]), default="fp32", help="On a GPU.  [default: fp32]"
+        "--precision",
+        type=click.Choice(["auto", "fp32", "int16", "bf16", "fp16"]),
+        default="auto",
+        help="int16 is for a CPU, and the last two for a GPU.  [default: auto]",
     )
     @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a key of [net].")
     @click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="[default: all cores]")

@@ -23,12 +23,15 @@ class Augmenter(Protocol):
 
     def input_size(self, seed: int, iteration: int) -> Size: ...
 
+    def enough_pixels(self) -> Size | None: ...
+
     def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Loader:
     def __init__(self, augmenter: Augmenter, examples: Examples, seed: int) -> None:
-        self._augmenter, self._examples, self._seed = augmenter, examples, seed
+        self._augmenter, self._seed = augmenter, seed
+        self._examples = examples.shrunk(enough) if (enough := augmenter.enough_pixels()) else examples
         self._order = functools.lru_cache(maxsize=4)(self._shuffle)
 
     def batches(self, first: int, places: range | None = None) -> Generator[tuple[np.ndarray, list[Any]], None, None]:

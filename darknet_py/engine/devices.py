@@ -9,17 +9,18 @@ import cv2
 from darknet_py.backends.cpu.backend import CpuBackend
 from darknet_py.backends.cuda.device import Gpu
 from darknet_py.engine.self_check import checked_backend
+from darknet_py.jit.simd import INT16_LANES, LANES
 from darknet_py.plan.backend import PRECISIONS, Backend
 from darknet_py.support.errors import DarknetError, NoGpuError, remark
 
-_CPU = CpuBackend()
+_CPUS = {precision: CpuBackend(precision) for precision in ("fp32", "int16")}
 
 
 @functools.cache
 def open_backend(device: str, precision: str = "fp32", local_rank: int = 0) -> Backend:
     """`device` is auto, cpu, cuda or cuda:N. DARKNET_PY_ARCH lists the GPU architectures to compile for."""
-    if precision not in PRECISIONS:
-        raise DarknetError(f"Unknown precision {precision!r}. Use fp32, bf16 or fp16.")
+    if precision not in ("auto", *_CPUS, *PRECISIONS):
+        raise DarknetError(f"Unknown precision {precision!r}. Use auto, fp32, int16, bf16 or fp16.")
     if not (match := re.fullmatch(r"cpu|auto|cuda(?::([0-9]{1,4}))?", device)):
         raise DarknetError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
     if "OPENCV_FOR_THREADS_NUM" not in os.environ:  # the cores belong to our own threads, each of which calls OpenCV
@@ -27,13 +28,19 @@ def open_backend(device: str, precision: str = "fp32", local_rank: int = 0) -> B
     if device != "cpu":
         try:
             index = int(match[1]) if match[1] else None
-            gpu = Gpu(index, os.environ.get("DARKNET_PY_ARCH", ""), precision, local_rank)
+            own = precision if precision in PRECISIONS else "fp32"
+            gpu = Gpu(index, os.environ.get("DARKNET_PY_ARCH", ""), own, local_rank)
         except NoGpuError as cause:
             if device != "auto":
                 raise NoGpuError(f"Cannot use {device}: {cause}. --device cpu needs no GPU.") from None
             remark(f"Using the CPU: no usable GPU ({cause}).")
         else:
+            if precision == "int16":
+                remark("The GPU computes in fp32. int16 is for CPUs.")
             return checked_backend(gpu, gpu.identity)
-    if precision != "fp32":
-        remark(f"The CPU computes in fp32. {precision} is for GPUs.")
-    return _CPU
+    if precision == "auto":  # unless a vector of int16 products would take several instructions
+        precision = "int16" if INT16_LANES >= LANES else "fp32"
+    if precision not in _CPUS or (precision == "int16" and not INT16_LANES):
+        remark(f"The CPU computes in fp32. {precision} is for {'x86 processors' if precision in _CPUS else 'GPUs'}.")
+        precision = "fp32"
+    return _CPUS[precision]

@@ -17,6 +17,7 @@ from darknet_py.plan.tensor import Tensor
 from darknet_py.support.errors import DarknetError
 
 TOLERANCE = 1e-4  # of the largest expected value
+INT16_TOLERANCE = 5e-3  # the largest error of Winograd on white noise, which is its worst case
 RESULTS = ("output", "input gradient", "weight gradient")
 
 
@@ -132,7 +133,7 @@ def errors_against_reference(backend: Backend, case: Case) -> list[float | None]
     arrays = [
         np.random.default_rng([*case, i]).standard_normal(shape, np.float32) for i, shape in enumerate(case.shapes)
     ]
-    if backend.precision != "fp32":  # exact in 16 bits, so that the same tolerance holds
+    if backend.precision in ("bf16", "fp16"):  # exact in 16 bits, so that the same tolerance holds
         arrays = [np.round(array.clip(-4, 4) * 32) / 32 for array in arrays]
     return list(map(_error, compute(backend, case, *arrays), reference(case, *arrays)))
 

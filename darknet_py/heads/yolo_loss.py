@@ -9,7 +9,7 @@ from darknet_py.formulas.activations import clamp, finite_or_zero, logistic
 from darknet_py.formulas.maths import Real, exp, log, sqrt
 from darknet_py.heads.overlap import GIOU, MSE, Box, iou, overlap_deltas, overlap_of
 from darknet_py.heads.yolo_boxes import YoloRules, box_centre, box_size, stretched
-from darknet_py.jit.kernel import TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Longs, outlined, splat, store_part
 
 
@@ -180,7 +180,7 @@ def _settle(r: YoloRules, delta: Floats) -> tuple[float, float]:
     return box_cost, other_cost
 
 
-@TrainingKernel
+@Kernel
 def yolo_loss(a: YoloPass, image: int, scratch: Floats) -> None:
     for row in range(a.rows):
         for column in range(a.columns):

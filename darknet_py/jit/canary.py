@@ -52,7 +52,17 @@ def canary(a: Inputs, task: int, scratch: Floats) -> None:
     store(a.y + 2 * LANES, call_numbered(FORMULAS, task, load(a.x + LANES)))
     null = no_floats()
     product = Factors(
-        columns=LANES, depth=1, a=a.x + 1, a_row=0, a_step=1, b=a.x, b_row=LANES, runs=1, a_run=0, b_run=0
+        columns=LANES,
+        depth=1,
+        a=a.x + 1,
+        a_row=0,
+        a_step=1,
+        b=a.x,
+        b_row=LANES,
+        runs=1,
+        a_run=0,
+        b_run=0,
+        in_int16=0,
     )
     multiply_tile(
         product,

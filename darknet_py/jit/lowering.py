@@ -258,6 +258,19 @@ def _exp(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     return builder.fmul(series, builder.bitcast(power, VECTOR_IR))
 
 
+@define(simd.pair_up, VECTOR, VECTOR, VECTOR, VECTOR)
+def _pair_up(builder: ir.IRBuilder, low: ir.Value, high: ir.Value, factor: ir.Value) -> ir.Value:
+    def rounded(x: ir.Value) -> ir.Value:  # adding 1.5 * 2^23 leaves the nearest integer in the low bits
+        biased = builder.fadd(builder.fmul(x, factor, flags=FUSE), constant(1.5 * 2**23), flags=FUSE)
+        return builder.bitcast(biased, INDICES_IR)
+
+    halves = (
+        builder.and_(rounded(low), constant(0xFFFF, INDICES_IR)),
+        builder.shl(rounded(high), constant(16, INDICES_IR)),
+    )
+    return builder.bitcast(builder.or_(*halves), VECTOR_IR)
+
+
 @define(simd.sum_lanes, types.float32, VECTOR)
 def _sum_lanes(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", F32, F32(0.0), value)
@@ -304,6 +317,7 @@ def _load_record(context: Any, builder: ir.IRBuilder, call_signature: Any, value
 # Threads.
 
 define(simd.atomic_add, INT, LONGS, INT)(lambda builder, at, amount: builder.atomic_rmw("add", at, amount, "seq_cst"))
+define(simd.atomic_swap, INT, LONGS, INT)(lambda builder, at, value: builder.atomic_rmw("xchg", at, value, "seq_cst"))
 define(simd.atomic_read, INT, LONGS)(lambda builder, at: builder.load_atomic(at, "acquire", 8))
 define(simd.spin, types.void)(lambda builder: simd.X86 and call(builder, "llvm.x86.sse2.pause", ir.VoidType()))
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
@@ -325,3 +339,8 @@ def _call_kernel(builder: ir.IRBuilder, address: ir.Value, *arguments: ir.Value)
     arguments = (cgutils.alloca_once(builder, I64), cgutils.alloca_once(builder, I64), *arguments)
     function = builder.inttoptr(address, ir.FunctionType(I32, [value.type for value in arguments]).as_pointer())
     return builder.sext(builder.call(function, arguments), I64)
+
+
+@define(simd.call_c, types.void, INT, INT, INT)
+def _call_c(builder: ir.IRBuilder, address: ir.Value, *arguments: ir.Value) -> None:
+    builder.call(builder.inttoptr(address, ir.FunctionType(ir.VoidType(), [I64, I64]).as_pointer()), arguments)

@@ -9,7 +9,22 @@ from numba import types
 from numba.core import cgutils
 
 from darknet_py.jit import lowering, simd
-from darknet_py.jit.lowering import F32, FLOATS, FUSE, I64, INT, constant, define, load, numba_type, splat, store
+from darknet_py.jit.lowering import (
+    F32,
+    FLOATS,
+    FUSE,
+    I32,
+    I64,
+    INDICES_IR,
+    INT,
+    VECTOR_IR,
+    constant,
+    define,
+    load,
+    numba_type,
+    splat,
+    store,
+)
 from darknet_py.jit.simd import LANES, NARROW_TILE_ROWS, TILE_ROWS, TILE_VECTORS, Epilogue, Factors
 
 
@@ -26,10 +41,30 @@ def _multiply_tile(builder: ir.IRBuilder, *values: ir.Value) -> None:
             switch.add_case(I64(width * NARROW_TILE_ROWS + height), case := builder.append_basic_block())
             builder.position_at_end(case)
             tile = _Tile(builder, first, height, width)
-            tile.multiply(factors, ahead)
+            with builder.if_else(builder.trunc(factors.in_int16, ir.IntType(1))) as (in_int16, in_float32):
+                with in_int16:
+                    tile.multiply_int16(factors, ahead)
+                with in_float32:
+                    tile.multiply(factors, ahead)
             tile.write(epilogue, builder.sub(factors.columns, I64((width - 1) * LANES)))
             builder.branch(end)
     builder.position_at_end(end)
+
+
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+def _pair_products(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """In each lane, the sum of its two int16 products. With VNNI, LLVM joins this to the addition that follows."""
+
+    def lanes(x: ir.Value, y: ir.Value, start: int, count: int) -> ir.Value:
+        return builder.shuffle_vector(x, y, ir.Constant(ir.VectorType(I32, count), list(range(start, start + count))))
+
+    if (count := a.type.count) > simd.INT16_LANES:  # only where DARKNET_PY_LANES asks for it
+        halves = (_pair_products(builder, *(lanes(x, x, at, count // 2) for x in (a, b))) for at in (0, count // 2))
+        return lanes(next(halves), next(halves), 0, count)
+    operands = (builder.bitcast(x, ir.VectorType(ir.IntType(16), 2 * count)) for x in (a, b))
+    return lowering.call(builder, f"llvm.x86.{_PAIR_PRODUCTS[count]}", ir.VectorType(I32, count), *operands)
 
 
 class _Tile:
@@ -63,6 +98,35 @@ class _Tile:
                     total, product = self.sums[i, j], builder.fmul(left, right[j], flags=FUSE)
                     builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
 
+    def multiply_int16(self, f: Factors, ahead: ir.Value) -> None:
+        if not simd.INT16_LANES:  # no plan asks for it then
+            return
+        builder = self.builder
+        sums = {place: cgutils.alloca_once_value(builder, constant(0, INDICES_IR)) for place in self.sums}
+
+        def terms(k: ir.Value) -> tuple[Callable[[int], ir.Value], list[ir.Value]]:
+            a, right = (
+                self.at(f.a, k, f.a_step),
+                [load(builder, self.at(f.b, k, f.b_row, j)) for j in range(self.width)],
+            )
+            return lambda i: splat(builder, builder.load(self.element(a, f.a_row, i, 0))), right
+
+        with cgutils.for_range(builder, f.depth) as term:
+            left, right = terms(term.index)
+            lowering.prefetch(builder, self.at(ahead, term.index, I64(LANES)))
+            for i in range(self.height):
+                word = left(i)
+                for j in range(self.width):
+                    builder.store(
+                        builder.add(builder.load(sums[i, j]), _pair_products(builder, word, right[j])), sums[i, j]
+                    )
+        left, right = terms(f.depth)
+        self.change(
+            lambda _, i, j: builder.fmul(
+                builder.fmul(builder.sitofp(builder.load(sums[i, j]), VECTOR_IR), right[j]), left(i)
+            )
+        )
+
     def write(self, s: Epilogue, last_lanes: ir.Value) -> None:
         builder = self.builder
 
@@ -70,9 +134,8 @@ class _Tile:
             with builder.if_then(cgutils.is_not_null(builder, matrix)):
                 self.change(lambda total, i, j: instruction(total, load(builder, self.element(matrix, stride, i, j))))
 
-        combine(
-            builder.fadd, s.earlier, s.earlier_row
-        )  # last, which hides the wait for it and keeps long sums accurate
+        # Earlier sums come last, which hides the wait for them and keeps long sums accurate.
+        combine(builder.fadd, s.earlier, s.earlier_row)
         combine(builder.fmul, s.scale, I64(0))
         combine(builder.fadd, s.shift, I64(0))
         with builder.if_then(builder.fcmp_ordered("!=", s.slope, ir.DoubleType()(1))):

@@ -28,6 +28,8 @@ def _vector_lanes() -> int:
 LANES = _vector_lanes()  # floats in a vector
 TILE_VECTORS = 4 if LANES == 16 or not X86 else 2  # the widest register tile: 32 or 16 registers
 TILE_ROWS, NARROW_TILE_ROWS = 6, 8  # its height, and that of a tile at most half as wide
+# The widest vector of int16 products. NEON's have not been timed against its float32, so they are not used.
+INT16_LANES = (16 if HOST_FEATURES.get("avx512bw") else 8 if HOST_FEATURES.get("avx2") else 4) if X86 else 0
 LOCAL_VECTORS = 81  # the largest Winograd tile
 
 Vector: TypeAlias = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
@@ -119,6 +121,11 @@ def add_neighbours(a: Vector, b: Vector) -> Vector:
     raise KernelOnlyError
 
 
+def pair_up(low: Vector, high: Vector, factor: Vector) -> Vector:
+    """Each lane is a word of two int16: these values times the factor, rounded. Only a product can read it."""
+    raise KernelOnlyError
+
+
 def sum_lanes(value: Vector) -> float:
     raise KernelOnlyError
 
@@ -147,7 +154,10 @@ def transpose_square(block: Floats) -> None:
 
 
 class Factors(NamedTuple):
-    """sum[i, j] = the sum over r < runs and k < depth of a[i a_row + k a_step + r a_run] b[k b_row + r b_run + j]."""
+    """sum[i, j] = the sum over r < runs and k < depth of a[i a_row + k a_step + r a_run] b[k b_row + r b_run + j].
+
+    With `in_int16`, a and b hold words from `pair_up` in one run, and their term `depth` is a scale for the sum.
+    """
 
     columns: int  # at most TILE_VECTORS * LANES
     depth: int
@@ -159,6 +169,7 @@ class Factors(NamedTuple):
     runs: int
     a_run: int
     b_run: int
+    in_int16: int
 
 
 class Epilogue(NamedTuple):
@@ -198,6 +209,11 @@ def atomic_add(counter: Longs, amount: int) -> int:
     raise KernelOnlyError
 
 
+def atomic_swap(counter: Longs, value: int) -> int:
+    """Likewise."""
+    raise KernelOnlyError
+
+
 def atomic_read(counter: Longs) -> int:
     raise KernelOnlyError
 
@@ -218,4 +234,9 @@ def swap_float_mode(mode: int) -> int:
 
 def call_kernel(address: int, arguments: int, task: int, scratch: Floats) -> int:
     """Runs one task of a compiled kernel. Returns zero unless it raised."""
+    raise KernelOnlyError
+
+
+def call_c(address: int, first: int, second: int) -> None:
+    """Calls a C function of one or two integers or pointers."""
     raise KernelOnlyError

@@ -67,7 +67,7 @@ def copy_into(floats: np.ndarray, values: np.ndarray) -> None:
 
 class Backend(Protocol):
     name: str
-    precision: str  # one of PRECISIONS
+    precision: str  # one of PRECISIONS, or on a CPU int16
 
     def allocate(self, floats: int) -> Memory: ...
 

@@ -72,14 +72,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("DARKNET_PY_CACHE") or user_cache_path("darknet-py", appauthor=False))
 
 
 def recall(key: str) -> bytes | None:
     """The bytes remembered under `key`. A missing or damaged entry gives None."""
     try:
-        entry = (_cache_folder() / key).read_bytes()
+        entry = (cache_folder() / key).read_bytes()
     except OSError:
         return None
     checksum, content = entry[:32], entry[32:]
@@ -89,5 +89,5 @@ def recall(key: str) -> bytes | None:
 def remember(key: str, content: bytes) -> None:
     """A cache that cannot be written costs time only."""
     with contextlib.suppress(OSError):
-        _cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_atomically(_cache_folder() / key, [hashlib.sha256(content).digest(), content])
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(cache_folder() / key, [hashlib.sha256(content).digest(), content])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
+from darknet_py.datasets.shelf import LARGE_PHOTO, Shelf
 from darknet_py.engine.core import Engine
 from darknet_py.formats.images import as_bytes, read_image, with_channels, without_alpha
 from darknet_py.formats.paths import FilePath
@@ -81,18 +82,28 @@ def stream(
     layers: Sequence[int],
     hold_pixels: bool = False,
     on_error: OnError | None = None,
+    shelf: Shelf | None = None,
 ) -> Iterator[Inferred]:
-    """In order, as each becomes ready. With `on_error`, an image that cannot be read goes there and is skipped."""
+    """In order, as each becomes ready. With `on_error`, an image that cannot be read goes there and is skipped.
+
+    A `shelf` keeps the inputs of large photos under their paths, for the next time.
+    """
     s = engine.settings
 
     def prepare(image: Image) -> tuple[Inferred, np.ndarray] | DarknetError:
+        if shelf and (x := shelf.get(image)) is not None and (sides := shelf.get((image, "size"))) is not None:
+            return Inferred(image, tuple(sides.tolist()), None), x
         try:
             pixels = pixels_of(image)
         except DarknetError as error:
             return error
         held = pixels if hold_pixels and pixels.nbytes <= HELD_BYTES // LONGEST_BATCH else None
         size = pixels.shape[1], pixels.shape[0]
-        return Inferred(image, size, held), fit(with_channels(pixels, s.channels), s.width, s.height)
+        x = fit(with_channels(pixels, s.channels), s.width, s.height)
+        if shelf and size[0] * size[1] > LARGE_PHOTO:
+            shelf.put(image, x)
+            shelf.put((image, "size"), np.array(size))
+        return Inferred(image, size, held), x
 
     def infer(prepared: Iterable[tuple[Inferred, np.ndarray] | DarknetError]) -> Iterator[Inferred]:
         batch = []

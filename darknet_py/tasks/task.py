@@ -12,6 +12,7 @@ import numpy as np
 
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.loader import Size
+from darknet_py.datasets.shelf import Shelf
 from darknet_py.datasets.source import Listing, Source, open_source, read_listing
 from darknet_py.datasets.survey import Reader, survey
 from darknet_py.engine.core import Engine
@@ -110,11 +111,20 @@ class Task(ABC):
             raise self.model.cfg.net.fault("channels", f"must be {grey} (grey) or {colour} (RGB) to read image files.")
 
     def infer(
-        self, images: Iterable[Image], hold_pixels: bool = False, on_error: OnError | None = None
+        self,
+        images: Iterable[Image],
+        hold_pixels: bool = False,
+        on_error: OnError | None = None,
+        shelf: Shelf | None = None,
     ) -> Iterator[Inferred]:
         self.require_pictures()
         layers = [layer.index for layer in self.result_layers]
-        return stream(self.engine, images, FITS[self.fit], layers, hold_pixels, on_error)
+        return stream(self.engine, images, FITS[self.fit], layers, hold_pixels, on_error, shelf)
+
+    def infer_examples(self, examples: Examples) -> Iterator[Inferred]:
+        """Files go by name, so that they are decoded ahead."""
+        images = (path if examples.on_disk else examples.load(index) for index, path in enumerate(examples.paths))
+        return self.infer(images, shelf=examples.shelf if examples.on_disk else None)
 
     # Examples.
 
@@ -200,6 +210,10 @@ class Task(ABC):
         """After `iteration` iterations. The first is the largest."""
         return self.size
 
+    def enough_pixels(self) -> Size | None:
+        """The size beyond which `augment` makes no use of a photo's detail, if there is one."""
+        return None
+
     def other_sizes(self) -> list[Size]:
         """Those that `input_size` can give, if it varies."""
         return []
@@ -230,8 +244,3 @@ class Task(ABC):
 
     @abstractmethod
     def summarize(self, measures: Sequence[Any], examples: Examples, scoring: Scoring) -> Evaluation: ...
-
-
-def images_of(examples: Examples) -> Iterator[Image]:
-    """Files go by name, so that they are decoded ahead."""
-    return (path if examples.on_disk else examples.load(index) for index, path in enumerate(examples.paths))

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.datasets.loader import Loader
+from darknet_py.datasets.shelf import Shelf
 from darknet_py.engine.learner import Learner, StepResult
 from darknet_py.engine.updater import ema_span
 from darknet_py.formats.paths import is_project
@@ -65,6 +66,8 @@ class Run:
         self._absurd = max(
             ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
         )
+        if job.validates:
+            job.examples["valid"].shelf = Shelf()
         if saved:
             self._restore(saved)
         if job.team.size > 1:

@@ -8,7 +8,7 @@ from darknet_py.backends.cpu.functions import LEAKY, times_slope, value_of
 from darknet_py.backends.cpu.rows import Rows, rows_of
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.formulas.maths import where
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Vector, load, load_part, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import Activate, ActivateBackward
@@ -101,7 +101,7 @@ def activate(a: Activation, task: int, scratch: Floats) -> None:
     _run(a, task, scratch, FORWARD)
 
 
-@TrainingKernel
+@Kernel
 def activate_backward_sums(a: Activation, task: int, scratch: Floats) -> None:
     r = a.rows
     spill_clear(scratch + 3 * r.pitch, 2 * r.pitch)
@@ -110,7 +110,7 @@ def activate_backward_sums(a: Activation, task: int, scratch: Floats) -> None:
         copy(a.partials + (which * a.tasks + task) * r.length, scratch + (3 + which) * r.pitch, r.length)
 
 
-@TrainingKernel
+@Kernel
 def activate_backward(a: Activation, task: int, scratch: Floats) -> None:
     r = a.rows
     for which in range(2 if a.corrections else 0):
@@ -129,7 +129,7 @@ class Totals(NamedTuple):
     pixels: int
 
 
-@TrainingKernel
+@Kernel
 def activate_backward_totals(a: Totals, task: int, scratch: Floats) -> None:
     c, lanes = task * LANES, a.channels - task * LANES
     plain, weighted = splat(0.0), splat(0.0)

@@ -55,22 +55,19 @@ def _method(g: Geometry, best: ModuleType) -> ModuleType:
     return best if best.suits(g) else depthwise if depthwise.suits(g) else direct
 
 
-def _correlate(op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Launch]:
+def _correlate(op: p.Convolve | p.ConvolveBackwardData, may_round: bool) -> Iterator[Launch]:
     for problem in correlations(op):
         apart = winograd.suits(problem.geometry._replace(groups=1))
         for part in each_group(problem) if apart else [problem]:
-            yield from _method(part.geometry, winograd).correlate(part)
+            yield from _method(part.geometry, winograd).correlate(part, may_round)
 
 
-def _weight_gradient(op: p.ConvolveBackwardWeights) -> Iterator[Launch]:
+def _weight_gradient(op: p.ConvolveBackwardWeights, may_round: bool) -> Iterator[Launch]:
     geometry = weight_gradient_geometry(op)
-    yield from _method(geometry, winograd_gradient).weight_gradient(op, geometry)
+    yield from _method(geometry, winograd_gradient).weight_gradient(op, geometry, may_round)
 
 
 _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
-    p.Convolve: _correlate,
-    p.ConvolveBackwardData: _correlate,
-    p.ConvolveBackwardWeights: _weight_gradient,
     p.NormCoefficients: norm.lower,
     p.Activate: activation.lower,
     p.ActivateBackward: activation.lower_backward,
@@ -86,7 +83,11 @@ _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
 
 
 class CpuBackend:
-    name, precision = "cpu", "fp32"
+    name = "cpu"
+
+    def __init__(self, precision: str = "fp32") -> None:
+        """With int16, each convolution that is faster so rounds its operands. All tensors stay float32."""
+        self.precision = precision
 
     def allocate(self, floats: int) -> HostMemory:
         return HostMemory(floats)
@@ -101,7 +102,14 @@ class CpuBackend:
         return [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
 
     def lowering(self, ops: Sequence[p.Primitive]) -> Callable[[p.Primitive], Iterable[Launch]]:
-        return lambda op: _LOWERINGS[type(op)](op)
+        return self._lower
+
+    def _lower(self, op: p.Primitive) -> Iterable[Launch]:
+        if isinstance(op, p.Convolve | p.ConvolveBackwardData):
+            return _correlate(op, self.precision == "int16")
+        if isinstance(op, p.ConvolveBackwardWeights):
+            return _weight_gradient(op, self.precision == "int16")
+        return _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
         return Program([launch.call for launch in launches], address_of)

@@ -99,9 +99,21 @@ def multiply_from(row: int, rows: int, factors: Factors, epilogue: Epilogue, ahe
         row, fetched = row + count, fetched + factors.depth * LANES
 
 
-def matrices(columns: int, depth: int, a: Floats, a_row: int, a_step: int, b: Floats, b_row: int) -> Factors:
+def matrices(
+    columns: int, depth: int, a: Floats, a_row: int, a_step: int, b: Floats, b_row: int, in_int16: int = 0
+) -> Factors:
     return Factors(
-        columns=columns, depth=depth, a=a, a_row=a_row, a_step=a_step, b=b, b_row=b_row, runs=1, a_run=0, b_run=0
+        columns=columns,
+        depth=depth,
+        a=a,
+        a_row=a_row,
+        a_step=a_step,
+        b=b,
+        b_row=b_row,
+        runs=1,
+        a_run=0,
+        b_run=0,
+        in_int16=in_int16,
     )
 
 

@@ -11,7 +11,7 @@ from darknet_py.backends.cpu.blocks import alike_pixels, launch, repeat, spill_c
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.partials import Blocking, WeightGradient, split_sum
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
@@ -165,7 +165,7 @@ def _sum_taps(
             channel = _next_channel(g, channel)
 
 
-def correlate(problem: Correlation) -> Iterator[Launch]:
+def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     g, strides = problem.geometry, problem.weights.strides
     bands = ceil_div(g.out_height, ROWS)
     rows = ROWS * min(task_size(g.images * bands, 10), bands)
@@ -184,7 +184,7 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
     yield launch(conv_depthwise.over(shares * ceil_div(g.out_width, columns), arguments, scratch))
 
 
-@TrainingKernel
+@Kernel
 def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Floats) -> None:
     """One task: a share of the bands of ROWS output rows. The table is of totals."""
     g, taps, pitch, bands = a.g, a.g.taps_y * a.g.taps_x, table_pitch(a.g), ceil_div(a.g.out_height, ROWS)
@@ -228,7 +228,7 @@ def _add_to_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, d
             channel = _next_channel(g, channel)
 
 
-def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry, may_round: bool) -> Iterator[Launch]:
     bands = g.images * ceil_div(g.out_height, ROWS)
     scratch = g.taps_y * g.taps_x * table_pitch(g) + zeros_size(g) + LANES
     yield from split_sum(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from darknet_py.backends.cpu import int16
 from darknet_py.backends.cpu.blocks import (
     alike_pixels,
     even_share,
@@ -16,9 +17,10 @@ from darknet_py.backends.cpu.blocks import (
     task_size,
 )
 from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
-from darknet_py.backends.cpu.packing import packed
+from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
+from darknet_py.backends.cpu.packing import packed, rounded
 from darknet_py.backends.cpu.partials import TASK_FILTERS, Blocking, WeightGradient, add_or_store, split_sum
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Factors, Floats, load, no_floats
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Correlation, Geometry
@@ -78,6 +80,7 @@ class Direct(NamedTuple):
     block: int  # pixels at a time; 0 to take whole rows, where they lie
     depth: int  # multiplied at a time
     pitch: int  # of the gathered patches; 0 if each is a pixel of x, where it lies
+    in_int16: bool
 
 
 @Kernel
@@ -103,25 +106,35 @@ def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, e
     if a.pitch:
         patches, pitch = sums + a.block * a.width, a.pitch
         gather_patches(g, a.x + group * g.channels, first, count, g.channels, patches, pitch)
+    # Each run but the last has `a.depth` terms, which take up `step` of a patch and `rows` of a panel.
+    runs, step, rows = ceil_div(max(depth, 1), a.depth), a.depth, a.depth
+    terms, last = a.depth, depth - (runs - 1) * a.depth
+    if a.in_int16:
+        words, step = sums + a.block * (a.width + a.pitch), row_pitch(a.depth)
+        for run in range(runs):
+            own = a.depth if run < runs - 1 else last
+            round_rows(patches + run * a.depth, pitch, count, own, words + run * step, runs * step)
+        patches, pitch, terms, last = words, runs * step, row_words(a.depth), row_words(last)
+        rows, depth = terms + 1, runs * (terms + 1)
     evenly_spaced = out.row == g.out_width * out.pixel and out.image == g.out_height * out.row
     for column in range(start, end, a.width):
         columns, k = min(a.width, g.filters - column), 0
         weights = a.panels + (group * round_up(g.filters, a.width) + column) * depth
-        while depth - k > a.depth:
-            factors = matrices(columns, a.depth, patches + k, pitch, 1, weights, a.width)
-            k, weights = k + a.depth, weights + a.depth * a.width
-            multiply(count, factors, into(sums, a.width, k > a.depth), weights, a.depth * a.width)
+        for run in range(runs - 1):
+            factors = matrices(columns, terms, patches + k, pitch, 1, weights, a.width, a.in_int16)
+            k, weights = k + step, weights + rows * a.width
+            multiply(count, factors, into(sums, a.width, run > 0), weights, rows * a.width)
         # The next panel, or after the last one the next pixels, can arrive meanwhile.
-        ahead, ahead_size, done = weights + (depth - k) * a.width, a.depth * a.width, 0
+        ahead, ahead_size, done = weights + last * a.width, rows * a.width, 0
         if column + a.width >= end and not a.pitch:
-            ahead, ahead_size = patches + count * pitch, count * pitch
+            ahead, ahead_size = a.x + (group * g.channels + (first + count) * g.in_pitch), count * g.in_pitch
         while done < count:
             at, length = (first + done) * out.pixel, count
             if not evenly_spaced:
                 line, j = divmod(first + done, g.out_width)
                 at = line // g.out_height * out.image + line % g.out_height * out.row + j * out.pixel
                 length = min(count - done, g.out_width - j)
-            factors = matrices(columns, depth - k, patches + (done * pitch + k), pitch, 1, weights, a.width)
+            factors = matrices(columns, last, patches + (done * pitch + k), pitch, 1, weights, a.width, a.in_int16)
             earlier = sums + done * a.width if k else no_floats()
             multiply_out(length, factors, out, at, group * g.filters + column, earlier, ahead, ahead_size)
             done += length
@@ -149,6 +162,7 @@ def _multiply_row(a: Direct, line: int, column: int) -> None:
             runs=runs,
             a_run=g.in_width * g.channels,
             b_run=run * a.width,
+            in_int16=0,
         )
         at = image * a.out.image + i * a.out.row + j * a.out.pixel
         ahead = x + runs * g.in_width * g.channels
@@ -167,7 +181,7 @@ def _runs_lie_in_place(g: Geometry) -> bool:
     return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= SHORTEST_ROW
 
 
-def correlate(problem: Correlation) -> Iterator[Launch]:
+def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     g, threads = problem.geometry, thread_count()
     total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
     width = panel_width(g.filters)
@@ -181,7 +195,14 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
         filters = ceil_div(ceil_div(g.filters, width), 2 * threads) * width
         shares = ceil_div(threads, g.groups * ceil_div(g.filters, filters))
         pixels = block = even_share(total, min(2 * PIXELS, ceil_div(total, shares)))
-    if _runs_lie_in_place(g):
+    run = even_share(depth, DEPTH)
+    in_int16 = may_round and int16.pays(g.channels, g.filters, total, pack.once)
+    yield pack
+    if in_int16:
+        run = round_up(even_share(depth, int16.RUN), 2 * LANES)
+        panels, rounding = rounded(panels, run)
+        yield rounding
+    elif _runs_lie_in_place(g):
         pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
         block = 0
     arguments = Direct(
@@ -193,15 +214,16 @@ def correlate(problem: Correlation) -> Iterator[Launch]:
         pixels=pixels,
         filters=filters,
         block=block,
-        depth=even_share(depth, DEPTH),
+        depth=run,
         pitch=pitch,
+        in_int16=in_int16,
     )
     tasks = ceil_div(total, pixels) * g.groups * ceil_div(g.filters, filters)
-    yield pack
-    yield launch(conv_direct.over(tasks, arguments, scratch=block * (width + pitch)))
+    words = ceil_div(depth, run) * row_pitch(run) * in_int16
+    yield launch(conv_direct.over(tasks, arguments, scratch=block * (width + pitch + words)))
 
 
-@TrainingKernel
+@Kernel
 def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) -> None:
     """dweights[tap][channel][filter] = patches^T @ dy, for some pixels, channels and filters of one group."""
     g, taps = a.g, a.g.taps_y * a.g.taps_x
@@ -212,7 +234,7 @@ def conv_backward_weights_direct(a: WeightGradient, task: int, scratch: Floats) 
     filters = min(a.filters, g.filters - part * a.filters)
     rows, all_filters, first_filter = taps * channels, g.groups * g.filters, group * g.filters + part * a.filters
     sums, start = scratch, share * a.share
-    if _runs_lie_in_place(g):  # the shares are then of rows, not pixels
+    if _runs_lie_in_place(g) and not a.in_int16:  # the shares are then of rows, not pixels
         spill_clear(sums, rows * a.filters)
         for line in range(start, min(start + a.share, g.images * g.out_height)):
             for column in range(0, filters, a.width):
@@ -245,19 +267,25 @@ def _add_block(a: WeightGradient, part: Part, first: int, count: int, sums: Floa
     x, channels, first_filter, filters = part
     g, rows, all_filters = a.g, a.g.taps_y * a.g.taps_x * channels, a.g.groups * a.g.filters
     deltas, source, step = sums + rows * a.filters, x + first * g.in_pitch, g.in_pitch
+    patches, half = deltas + max(a.block, 2) * a.filters, ceil_div(count, 2)
+    pitch = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
     x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
     if not x_in_place:
-        source = deltas + a.block * a.filters
-        step = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
-        gather_patches(g, x, first, count, channels, source, step)
+        gather_patches(g, x, first, count, channels, patches, pitch)
+        source, step = patches, pitch
+    if a.in_int16:
+        round_columns(source, step, count, rows, patches, pitch, half)
+        source, step, x_in_place = patches, pitch, False
     for column in range(0, filters, a.width):
         columns = min(a.width, filters - column)
         dy = a.dy + (first * all_filters + first_filter + column)
         factors = matrices(columns, count, source, 1, step, dy, all_filters)
-        if all_filters % ALIASED == 0:
+        if all_filters % ALIASED == 0 or a.in_int16:
             for i in range(count):
                 spill_copy(deltas + i * a.width, dy + i * all_filters, columns)
-            factors = matrices(columns, count, source, 1, step, deltas, a.width)
+            if a.in_int16:
+                round_columns(deltas, a.width, count, columns, deltas, a.width, half)
+            factors = matrices(columns, half if a.in_int16 else count, source, 1, step, deltas, a.width, a.in_int16)
         ahead, size = a.dy + (first + count) * all_filters, count * all_filters
         if x_in_place and (column or channels > filters):
             ahead, size = source + count * step, count * step
@@ -282,14 +310,17 @@ def _add_row(a: WeightGradient, line: int, column: int, columns: int, sums: Floa
         j += count
 
 
-def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry, may_round: bool) -> Iterator[Launch]:
     width, taps = panel_width(g.filters), g.taps_y * g.taps_x
     channels = min(g.channels, round_up(even_share(g.channels, ceil_div(GRADIENT_ROWS, taps)), LANES))
     items = g.images * g.out_height * g.out_width
-    if _runs_lie_in_place(g):
+    # Both operands are rounded here, so one of them must be used twice as often as elsewhere.
+    in_int16 = may_round and int16.pays(min(g.channels, g.filters), max(g.channels, g.filters) // 2, items)
+    block = 2 * GRADIENT_PIXELS if in_int16 else GRADIENT_PIXELS
+    if _runs_lie_in_place(g) and not in_int16:
         channels, items = g.channels, g.images * g.out_height
     filters = even_share(ceil_div(g.filters, width), TASK_FILTERS // width) * width
     parts = g.groups * ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
-    scratch = taps * channels * filters + GRADIENT_PIXELS * (filters + taps * channels + 3 * LANES)
-    blocking = Blocking(items, parts, GRADIENT_PIXELS, channels, filters, width)
+    scratch = taps * channels * filters + block * (filters + taps * channels + 3 * LANES)
+    blocking = Blocking(items, parts, block, channels, filters, width, in_int16)
     yield from split_sum(conv_backward_weights_direct, op, g, blocking, scratch)

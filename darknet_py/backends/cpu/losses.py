@@ -6,7 +6,7 @@ from typing import NamedTuple
 from darknet_py.backends.cpu.blocks import launch
 from darknet_py.formulas.losses import LOSS_CODES, LOSSES
 from darknet_py.formulas.maths import exp
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import (
     LANES,
     Floats,
@@ -56,7 +56,7 @@ class LossRows(NamedTuple):
     scale: float
 
 
-@TrainingKernel
+@Kernel
 def loss(a: LossRows, task: int, scratch: Floats) -> None:
     total, end = splat(0.0), (task + 1) * a.length
     for at in range(task * a.length, end, LANES):

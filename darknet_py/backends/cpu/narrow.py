@@ -30,7 +30,7 @@ ROWS = 8  # at a time
 @outlined
 def multiply_narrow(rows: int, f: Factors, epilogue: Epilogue) -> int:
     """Makes as many rows as suit this method, which may be none, and returns their number."""
-    dense = f.a_step == 1 and epilogue.c_row == f.columns and not epilogue.earlier
+    dense = f.a_step == 1 and epilogue.c_row == f.columns and not epilogue.earlier and not f.in_int16
     if not dense or rows < ROWS or f.depth < 4 or f.runs * ceil_div(f.depth, 2) > LOCAL_VECTORS:
         return 0
     if 2 * f.columns == LANES:

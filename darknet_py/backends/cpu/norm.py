@@ -6,7 +6,7 @@ from typing import NamedTuple
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
 from darknet_py.backends.cpu.rows import Rows, rows_of
 from darknet_py.formulas.updates import inverse_deviation, rolled
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import NormCoefficients
@@ -23,7 +23,7 @@ class Sums(NamedTuple):
     tasks: int
 
 
-@TrainingKernel
+@Kernel
 def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
     """Values are measured from the task's first ones, so that a large mean does not cancel the variance."""
     r = a.rows

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import launch
+from darknet_py.backends.cpu.int16 import round_columns, row_words
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, load_part, local_vectors, store, transpose_square
 from darknet_py.plan.backend import Launch
@@ -61,3 +62,28 @@ def packed(weights: Tensor, width: int, taps_inside: bool = False) -> tuple[Tens
     pitches = (width, taps * width) if taps_inside else (channels * width, width)
     arguments = Packing(Floats(weights), Floats(panels), weights.shape, weights.strides, width, *pitches, strips)  # type: ignore[arg-type]
     return panels, launch(pack_weights.over(taps * groups * strips, arguments), once=fixed)
+
+
+class Rounding(NamedTuple):
+    panels: Floats
+    words: Floats
+    depth: int
+    width: int
+    run: int  # rows of a panel that share a scale
+
+
+@Kernel
+def round_panel(a: Rounding, task: int, scratch: Floats) -> None:
+    runs = ceil_div(a.depth, a.run)
+    for run in range(runs):
+        terms, source = min(a.run, a.depth - run * a.run), a.panels + (task * a.depth + run * a.run) * a.width
+        words = a.words + (task * runs + run) * (row_words(a.run) + 1) * a.width
+        round_columns(source, a.width, terms, a.width, words, a.width, row_words(terms))
+
+
+def rounded(panels: Tensor, run: int) -> tuple[Tensor, Launch]:
+    """[group][panel][run][word][width] in int16, and the launch that fills it."""
+    (groups, count, depth, width), fixed = panels.shape, panels.buffer.fixed
+    words = Tensor.new(groups * count, ceil_div(depth, run), row_words(run) + 1, width, fixed=fixed)
+    step = round_panel.over(groups * count, Rounding(Floats(panels), Floats(words), depth, width, run))
+    return words, launch(step, once=fixed)

@@ -29,6 +29,7 @@ class WeightGradient(NamedTuple):
     channels: int  # in a task, like filters
     filters: int
     width: int  # of a panel
+    in_int16: bool
 
 
 def add_or_store(target: Floats, value: Vector, lanes: int, add: bool) -> None:
@@ -36,7 +37,7 @@ def add_or_store(target: Floats, value: Vector, lanes: int, add: bool) -> None:
 
 
 class Blocking(NamedTuple):
-    """How a weight gradient is cut up. The last four are as in WeightGradient."""
+    """How a weight gradient is cut up. The last five are as in WeightGradient."""
 
     items: int  # in the whole sum
     parts: int  # of dweights
@@ -44,6 +45,7 @@ class Blocking(NamedTuple):
     channels: int
     filters: int
     width: int
+    in_int16: bool = False
 
 
 def split_sum(
@@ -68,6 +70,7 @@ def split_sum(
         channels=blocking.channels,
         filters=blocking.filters,
         width=blocking.width,
+        in_int16=blocking.in_int16,
     )
     yield launch(kernel.over(shares * parts, arguments, scratch))
     if shares > 1:

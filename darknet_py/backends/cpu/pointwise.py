@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import launch
 from darknet_py.formulas.randomness import scramble, uniform
-from darknet_py.jit.kernel import TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import Bytes, Floats, Ints
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import BytesToFloats, Dropout
@@ -22,7 +22,7 @@ class Dropping(NamedTuple):
     probability: float
 
 
-@TrainingKernel
+@Kernel
 def dropout(a: Dropping, task: int, scratch: Floats) -> None:
     seed, gain = scramble(a.seed[0]), 1.0 / (1.0 - a.probability)
     for i in range(task * TASK_SIZE, min(a.size, (task + 1) * TASK_SIZE)):
@@ -35,7 +35,7 @@ class Conversion(NamedTuple):
     size: int
 
 
-@TrainingKernel
+@Kernel
 def bytes_to_floats(a: Conversion, task: int, scratch: Floats) -> None:
     for i in range(task * TASK_SIZE, min(a.size, (task + 1) * TASK_SIZE)):
         a.y[i] = a.x[i] * (1 / 255)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import launch
 from darknet_py.formulas.maths import where
-from darknet_py.jit.kernel import Kernel, TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Vector, load, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry, window_geometry
@@ -71,7 +71,7 @@ def _covering(position: int, taps: int, stride: int, outputs: int) -> tuple[int,
     return max(0, (position - taps + stride) // stride), min(outputs, position // stride + 1)
 
 
-@TrainingKernel
+@Kernel
 def pool_backward(a: Pooling, task: int, scratch: Floats) -> None:
     g = a.g
     image, row = divmod(task, g.in_height)

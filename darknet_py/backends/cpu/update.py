@@ -12,7 +12,7 @@ from darknet_py.formulas.updates import (
     repaired_weight,
     reversed_update,
 )
-from darknet_py.jit.kernel import TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Ints, load, load_record, prefetch, splat, store, sum_lanes
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import Update, UpdateRule
@@ -31,7 +31,7 @@ class Updating(NamedTuple):
     repairs: Floats
 
 
-@TrainingKernel
+@Kernel
 def update(a: Updating, task: int, scratch: Floats) -> None:
     """Arrays are padded with zeros to whole vectors, and zeros stay zeros."""
     chunk = a.chunks + 4 * task

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from darknet_py.backends.cpu import int16
 from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, panel_width
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
+from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
 from darknet_py.backends.cpu.packing import packed
 from darknet_py.backends.cpu.winograd_tiles import (
     POINTS,
@@ -44,6 +46,12 @@ from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div, round_up
 from darknet_py.support.threads import thread_count
 
+FEWEST_CHANNELS = 12  # with fewer, the transforms cost more than the products save
+FILLED, FILLED_STRIDED = 7, 12  # of a tile's 16 pixels, on average. Stride 2 saves less, so it can waste less
+FEWEST_STRIDED = 8  # tiles, to pay for transforming the weights
+MANY_TILES, MANY_TILES_TRAINING = 40, 256  # the second is larger, since training transforms weights in every step
+FEW_WEIGHTS = 128 * 128  # channels times filters, whose points take 2.4 MB and are still found in cache
+
 
 def suits(g: Geometry) -> bool:
     """Whether it saves work, once the transforms and the tiles' overhang are paid for."""
@@ -56,28 +64,6 @@ def suits(g: Geometry) -> bool:
     return (g.stride_x, g.step_x) == (2, 1) and tiles >= FEWEST_STRIDED and pixels >= FILLED_STRIDED * tiles
 
 
-def transform_weights(
-    g: Geometry, weights: Floats, channels: int, width: int, points: Floats, plane: int, early: int
-) -> None:
-    """From weights[channel][tap][width] to points[point][channel][width]. Prefetches `early` ninths as many more."""
-    for c in range(channels):
-        for k in range(0, width, LANES):
-            taps = weights + (c * 9 * width + k)
-            for line in range(early):
-                prefetch(weights + (channels * 9 * width + (c * width + k) * early + line * LANES))
-            if g.stride_x == 1:
-                both_sides(weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
-            else:
-                both_sides(strided_weights_to_points, 3, 6, taps, 3 * width, width, points + (c * width + k), plane)
-
-
-FEWEST_CHANNELS = 12  # with fewer, the transforms cost more than the products save
-FILLED, FILLED_STRIDED = 7, 12  # of a tile's 16 pixels, on average. Stride 2 saves less, so it can waste less
-FEWEST_STRIDED = 8  # tiles, to pay for transforming the weights
-MANY_TILES, MANY_TILES_TRAINING = 40, 256  # the second is larger, since training transforms weights in every step
-FEW_WEIGHTS = 128 * 128  # channels times filters, whose points take 2.4 MB and are still found in cache
-
-
 class Winograd(NamedTuple):
     g: Geometry
     x: Floats
@@ -88,11 +74,51 @@ class Winograd(NamedTuple):
     chunk: int  # channels multiplied at a time
     tiles: int  # in a task, like filters
     filters: int
+    in_int16: bool
 
 
 def _planes(a: Winograd, tiles: int) -> tuple[int, int, int]:
     """Floats from one point to the next: in a chunk of inputs, in one of weights, and in the sums."""
-    return tiles * a.chunk + SKEW, a.chunk * a.width + SKEW, tiles * a.width + SKEW
+    rows = row_words(a.chunk) + 1 if a.in_int16 else a.chunk
+    return tiles * _input_pitch(a) + SKEW, rows * a.width + SKEW, tiles * a.width + SKEW
+
+
+def _input_pitch(a: Winograd) -> int:
+    return row_pitch(a.chunk) if a.in_int16 else a.chunk
+
+
+@outlined
+def _weight_points(a: Winograd, taps: Floats, channels: int, points: Floats, spare: Floats, early: int) -> None:
+    """From taps[channel][tap][width] to points[point][channel][width]. Prefetches `early` ninths as many more.
+
+    Points that will be rounded wait in `spare`, a vector of filters at a time.
+    """
+    _, plane, _ = _planes(a, a.tiles)
+    step = LANES if a.in_int16 else a.width
+    exact, exact_plane = (spare, channels * LANES + SKEW) if a.in_int16 else (points, plane)
+    for first in range(0, a.width, step):
+        for c in range(channels):
+            for k in range(0, step, LANES):
+                source, target = taps + (c * 9 * a.width + first + k), exact + (c * step + k)
+                for line in range(early):
+                    prefetch(taps + (channels * 9 * a.width + (c * a.width + first + k) * early + line * LANES))
+                if a.g.stride_x == 1:
+                    both_sides(weights_to_points, 3, 6, source, 3 * a.width, a.width, target, exact_plane)
+                else:
+                    both_sides(strided_weights_to_points, 3, 6, source, 3 * a.width, a.width, target, exact_plane)
+        for point in range(POINTS if a.in_int16 else 0):
+            words = points + (point * plane + first)
+            round_columns(exact + point * exact_plane, LANES, channels, LANES, words, a.width, row_words(channels))
+
+
+def _input_points(a: Winograd, x: Floats, first: int, count: int, channels: int, points: Floats, spare: Floats) -> None:
+    """points[point][tile][channel]. Those that will be rounded wait in `spare`, a tile at a time."""
+    plane, pitch, side = _planes(a, count)[0], _input_pitch(a), point_sides(a.g)[0]
+    if not a.in_int16:
+        transform_inputs(a.g, x, first, count, channels, points, pitch, plane)
+    for t in range(count if a.in_int16 else 0):
+        transform_inputs(a.g, x, first + t, 1, channels, spare, 0, a.chunk + SKEW)
+        round_rows(spare, a.chunk + SKEW, side * side, channels, points + t * pitch, plane)
 
 
 @Kernel
@@ -101,7 +127,7 @@ def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
     weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
     _, plane, _ = _planes(a, a.tiles)
     channels = min(a.chunk, a.g.channels - chunk * a.chunk)
-    transform_weights(a.g, weights, channels, a.width, a.weight_points + task * POINTS * plane, plane, 0)
+    _weight_points(a, weights, channels, a.weight_points + task * POINTS * plane, scratch, 0)
 
 
 @Kernel
@@ -115,10 +141,11 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
     side, sum_side = point_sides(g)
     sums, inputs = scratch, scratch + sum_side * sum_side * sum_plane
     own_weights = inputs + chunks * side * side * input_plane
+    spare = own_weights + POINTS * weight_plane
     for chunk in range(chunks):
         channels = min(a.chunk, g.channels - chunk * a.chunk)
         points = inputs + chunk * side * side * input_plane
-        transform_inputs(g, a.x + chunk * a.chunk, first, count, channels, points, a.chunk, input_plane)
+        _input_points(a, a.x + chunk * a.chunk, first, count, channels, points, spare)
 
     for column in range(part * a.filters, min(g.filters, (part + 1) * a.filters), a.width):
         panel, columns = column // a.width, min(a.width, g.filters - column)
@@ -131,7 +158,7 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
                 taps = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width
                 # The products of a few tiles are over too soon to fetch the whole of the next chunk.
                 weights, early = own_weights, 7 if count <= 8 else 0
-                transform_weights(g, taps, channels, a.width, weights, weight_plane, early)
+                _weight_points(a, taps, channels, weights, spare, early)
                 ahead, ahead_step = taps + channels * (9 + early) * a.width, channels * a.width * (9 - early) // POINTS
             points = inputs + chunk * side * side * input_plane
             factors = Chunk(first, count, channels, columns, points, weights)
@@ -157,31 +184,33 @@ def _multiply_points(a: Winograd, chunk: Chunk, sums: Floats, accumulate: bool, 
     At stride 2, each sum but a side's first also takes the odd point that is 4 further on, times weight 5.
     """
     first, count, channels, columns, inputs, weights = chunk
-    g, fetched = a.g, 0
+    g, fetched, pitch = a.g, 0, _input_pitch(a)
     side, sum_side = point_sides(g)
     input_plane, weight_plane, sum_plane = _planes(a, count)
     for i in range(sum_side):
         low, high = _tiles_needing(g, i, first, count)
         for j in range(sum_side):
             target = sums + ((i * sum_side + j) * sum_plane + low * a.width)
+            across = g.stride_x if j else 1
+            runs = 1 if a.in_int16 else across  # of one product. Rounded points each have their own scale
             for odd_row in range(g.stride_y if i else 1):
-                points = inputs + (((i + 4 * odd_row) * side + j) * input_plane + low * a.chunk)
-                kernels = weights + ((5 if odd_row else i) * 6 + j) * weight_plane
-                factors = Factors(
-                    columns=columns,
-                    depth=channels,
-                    a=points,
-                    a_row=a.chunk,
-                    a_step=1,
-                    b=kernels,
-                    b_row=a.width,
-                    runs=g.stride_x if j else 1,
-                    a_run=4 * input_plane,
-                    b_run=(5 - j) * weight_plane,
-                )
-                epilogue = into(target, a.width, accumulate or odd_row > 0)
-                multiply(high - low, factors, epilogue, ahead + fetched * ahead_step, ahead_step)
-                fetched = min(fetched + 1, POINTS - 1)
+                for odd in range(0, across, runs):
+                    factors = Factors(
+                        columns=columns,
+                        depth=row_words(channels) if a.in_int16 else channels,
+                        a=inputs + (((i + 4 * odd_row) * side + j + 4 * odd) * input_plane + low * pitch),
+                        a_row=pitch,
+                        a_step=1,
+                        b=weights + ((5 if odd_row else i) * 6 + (5 if odd else j)) * weight_plane,
+                        b_row=a.width,
+                        runs=runs,
+                        a_run=4 * input_plane,
+                        b_run=(5 - j) * weight_plane,
+                        in_int16=a.in_int16,
+                    )
+                    epilogue = into(target, a.width, accumulate or odd_row + odd > 0)
+                    multiply(high - low, factors, epilogue, ahead + fetched * ahead_step, ahead_step)
+                    fetched = min(fetched + 1, POINTS - 1)
 
 
 def _tiles_needing(g: Geometry, row: int, first: int, count: int) -> tuple[int, int]:
@@ -222,37 +251,47 @@ def _write_tile(g: Geometry, out: Output, tile: int, sums: Floats, plane: int, c
             apply_function(out, corner + i * down, columns, length, across)
 
 
-def correlate(problem: Correlation) -> Iterator[Launch]:
+def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     g, threads = problem.geometry, thread_count()
     width, total = panel_width(g.filters), tile_count(g)
     panels = ceil_div(g.filters, width)
     weights, pack = packed(problem.weights, width, taps_inside=True)
-    # Transformed weights are four times as large. Unless many tiles use them, remaking them beats fetching them.
-    ahead_of_time = total > (MANY_TILES if pack.once else MANY_TILES_TRAINING) or g.channels * g.filters <= FEW_WEIGHTS
+    in_int16 = may_round and int16.pays(g.channels, g.filters, total, pack.once)
+    # Transformed weights are four times as large, or twice in int16. Unless many tiles use them, remaking them beats
+    # fetching them. Rounding them again does not.
+    many = total > (MANY_TILES if pack.once else MANY_TILES_TRAINING)
+    ahead_of_time = many or g.channels * g.filters <= FEW_WEIGHTS or (in_int16 and pack.once)
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
     chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)
-    tiles = even_share(total, 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64)
+    most = 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64
+    if in_int16:  # faster products need more tiles for each fetch of a weight, where narrow panels leave room
+        chunk = round_up(even_share(g.channels, int16.RUN), 2 * LANES)
+        most *= 2 if width <= 32 else 1
+    tiles = even_share(total, most)
     blocks = ceil_div(total, tiles)
     parts = 1 if blocks >= threads else min(panels, threads)  # too few tiles: threads share out the filters
     tiles = ceil_div(total, round_up(blocks, threads // math.gcd(threads, parts)))
     filters, chunks = ceil_div(panels, parts) * width, ceil_div(g.channels, chunk)
-    weight_plane = chunk * width + SKEW
-    points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once) if ahead_of_time else None
     arguments = Winograd(
         g=g,
         x=Floats(problem.x),
-        weights=Floats(None if points else weights),
-        weight_points=Floats(points),
+        weights=Floats(weights),
+        weight_points=Floats(),
         out=output_of(problem),
         width=width,
         chunk=chunk,
         tiles=tiles,
         filters=filters,
+        in_int16=in_int16,
     )
+    input_plane, weight_plane, sum_plane = _planes(arguments, tiles)
+    spare = POINTS * (chunk * LANES + SKEW) * in_int16  # which is more than a tile's inputs take
     yield pack
-    if points:
-        step = winograd_weights.over(panels * chunks, arguments._replace(weights=Floats(weights)))
-        yield Launch(step, [weights, points], pack.once)
+    if ahead_of_time:
+        points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once)
+        arguments = arguments._replace(weight_points=Floats(points))
+        yield Launch(winograd_weights.over(panels * chunks, arguments, spare), [weights, points], pack.once)
+        arguments = arguments._replace(weights=Floats())
     inputs, sums = (side * side for side in point_sides(g))
-    scratch = sums * (tiles * width + SKEW) + inputs * chunks * (tiles * chunk + SKEW) + POINTS * weight_plane
+    scratch = sums * sum_plane + inputs * chunks * input_plane + POINTS * weight_plane + spare
     yield launch(conv_winograd.over(ceil_div(total, tiles) * ceil_div(g.filters, filters), arguments, scratch))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from darknet_py.backends.cpu import winograd
+from darknet_py.backends.cpu import int16, winograd
 from darknet_py.backends.cpu.blocks import even_share, into, matrices, multiply, panel_width
+from darknet_py.backends.cpu.int16 import round_columns
 from darknet_py.backends.cpu.partials import TASK_FILTERS, Blocking, WeightGradient, add_or_store, split_sum
 from darknet_py.backends.cpu.winograd_tiles import (
     POINTS,
@@ -15,7 +16,7 @@ from darknet_py.backends.cpu.winograd_tiles import (
     transform_tile,
 )
 from darknet_py.backends.cpu.winograd_transforms import both_sides, output_to_points, points_to_weights
-from darknet_py.jit.kernel import TrainingKernel
+from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, local_vectors, prefetch
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
@@ -29,7 +30,7 @@ def suits(g: Geometry) -> bool:
     return g.stride_x == 1 and winograd.suits(g)
 
 
-@TrainingKernel
+@Kernel
 def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats) -> None:
     """One task: some channels and filters, summed over some tiles while they are still points."""
     g = a.g
@@ -38,8 +39,8 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
     channels = min(a.channels, g.channels - strip * a.channels)
     filters = min(a.filters, g.filters - part * a.filters)
     pitch = (ceil_div(channels, LANES) | 1) * LANES  # odd, or a column would sit in a few cache sets
-    input_plane = a.block * pitch + SKEW
-    delta_plane = a.block * a.width + SKEW
+    input_plane = max(a.block, 2) * pitch + SKEW  # one tile, once rounded, also has its scale
+    delta_plane = max(a.block, 2) * a.width + SKEW
     sum_plane = channels * a.width + SKEW
     inputs, deltas = scratch, scratch + POINTS * input_plane
     sums = deltas + POINTS * delta_plane
@@ -49,6 +50,10 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
     for first in range(start, end, a.block):
         count = min(a.block, end - first)
         transform_inputs(g, a.x + strip * a.channels, first, count, channels, inputs, pitch, input_plane)
+        half = ceil_div(count, 2)
+        for point in range(POINTS if a.in_int16 else 0):  # in place: a word takes the place of its first term
+            own = inputs + point * input_plane
+            round_columns(own, pitch, count, channels, own, pitch, half)
         for column in range(0, filters, a.width):
             columns = min(a.width, filters - column)
             panel = sums + (column // a.width * POINTS * sum_plane if end - start > a.block else 0)
@@ -59,7 +64,10 @@ def conv_backward_weights_winograd(a: WeightGradient, task: int, scratch: Floats
                 transform_tile(output_to_points, 4, square, columns, deltas + t * a.width, delta_plane)
             for point in range(POINTS):
                 own = deltas + point * delta_plane
-                factors = matrices(columns, count, inputs + point * input_plane, 1, pitch, own, a.width)
+                if a.in_int16:
+                    round_columns(own, a.width, count, columns, own, a.width, half)
+                depth = half if a.in_int16 else count
+                factors = matrices(columns, depth, inputs + point * input_plane, 1, pitch, own, a.width, a.in_int16)
                 epilogue = into(panel + point * sum_plane, a.width, first > start)
                 multiply(channels, factors, epilogue, own + delta_plane, delta_plane)
             if first + count == end:
@@ -77,13 +85,18 @@ def _write_taps(a: WeightGradient, sums: Floats, plane: int, channels: int, colu
                 add_or_store(target, load(taps + tap * LANES), columns - k, a.add)
 
 
-def weight_gradient(op: ConvolveBackwardWeights, g: Geometry) -> Iterator[Launch]:
+def weight_gradient(op: ConvolveBackwardWeights, g: Geometry, may_round: bool) -> Iterator[Launch]:
     width, total = panel_width(g.filters), tile_count(g)
-    block = even_share(total, TILES)
+    in_int16 = may_round and int16.pays(g.channels, g.filters, total)
+    block = max(2, even_share(total, 2 * TILES if in_int16 else TILES))
     channels = round_up(even_share(g.channels, CHANNELS), LANES)
     filters = even_share(ceil_div(g.filters, width), TASK_FILTERS // width) * width
     parts = ceil_div(g.channels, channels) * ceil_div(g.filters, filters)
     scratch = POINTS * (block * (channels + LANES + width) + 2 * SKEW + filters // width * (channels * width + SKEW))
     yield from split_sum(
-        conv_backward_weights_winograd, op, g, Blocking(total, parts, block, channels, filters, width), scratch
+        conv_backward_weights_winograd,
+        op,
+        g,
+        Blocking(total, parts, block, channels, filters, width, in_int16),
+        scratch,
     )

@@ -1,5 +1,6 @@
 """A network that gives each image one class."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -19,7 +20,7 @@ from darknet_py.tasks.classify.augmentation import classifier_example
 from darknet_py.tasks.classify.examples import ClassReader
 from darknet_py.tasks.classify.metrics import ClassifierEvaluation, Verdict
 from darknet_py.tasks.inference import Inferred
-from darknet_py.tasks.task import Scoring, Task, images_of
+from darknet_py.tasks.task import Scoring, Task
 
 
 class Prediction(NamedTuple):
@@ -69,6 +70,11 @@ class Classify(Task):
                 yield f"{data.file('labels', 'names') if data else names}: {label!r} is listed twice. Rename one."
         yield from super().class_faults(source)
 
+    def enough_pixels(self) -> Size:
+        a = self.settings.augmentation
+        side = math.ceil(max(a.min_crop, a.max_crop) * max(a.aspect, 1 / a.aspect))
+        return side, side
+
     def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]:
         return classifier_example(examples, index, self.settings.augmentation, chance, *size, self.model.classes)
 
@@ -80,7 +86,7 @@ class Classify(Task):
     def measure(self, examples: Examples, scoring: Scoring, difficult: Examples | None = None) -> Iterator[Verdict]:
         last = self.model.layers[-1]
         rule = LOSSES[last.section.text("type", "sse") if last.kind == "cost" else "cross_entropy"]
-        for row, label in zip(map(self.probabilities, self.infer(images_of(examples))), examples.truth, strict=True):
+        for row, label in zip(map(self.probabilities, self.infer_examples(examples)), examples.truth, strict=True):
             named = row[: len(self.names) or None]
             cost = rule.cost(row, np.eye(1, len(row), label)[0]).sum()
             rank = (named > named[label]).sum() + (named[:label] == named[label]).sum()

@@ -22,7 +22,7 @@ from darknet_py.tasks.detect.metrics import MAP_NMS, MAP_THRESH, DetectorEvaluat
 from darknet_py.tasks.detect.results import Detection
 from darknet_py.tasks.detect.suppression import suppress
 from darknet_py.tasks.inference import Inferred
-from darknet_py.tasks.task import Scoring, Task, images_of
+from darknet_py.tasks.task import Scoring, Task
 
 RESIZE_PERIOD, LARGEST_AT_END = 10, 100  # iterations, as in Darknet
 
@@ -104,6 +104,12 @@ class Detect(Task):
         width, height = (int(factor * side / step + 1.5) * step for side in self.size)
         return self.size if factor < 1 and (width > self.size[0] or height > self.size[1]) else (width, height)
 
+    def enough_pixels(self) -> Size:
+        """For the largest input, zoomed in by half of the most that jitter and resize can."""
+        (width, height), head = max([self.size, *self.other_sizes()]), self.heads[-1]
+        zoom = max(head.resize, 1) / max(1 - head.jitter, 0.25)
+        return round(width * zoom), round(height * zoom)
+
     def other_sizes(self) -> list[Size]:
         limit = self._largest_factor
         return sorted({self._scaled_size(factor) for factor in np.linspace(1 / limit, limit, 500)}) if limit else []
@@ -138,7 +144,7 @@ class Detect(Task):
         return float(np.mean([loss.cost for loss in losses]))
 
     def measure(self, examples: Examples, scoring: Scoring, difficult: Examples | None = None) -> Iterator[Matches]:
-        for index, (inferred, truth) in enumerate(zip(self.infer(images_of(examples)), examples.truth, strict=True)):
+        for index, (inferred, truth) in enumerate(zip(self.infer_examples(examples), examples.truth, strict=True)):
             excusing = difficult.truth[index] if difficult else None
             matches = match(self.boxes(inferred, MAP_THRESH, MAP_NMS), truth, scoring, excusing)
             yield matches._replace(cost=self._cost(inferred, truth)) if scoring.with_loss else matches
