@@ -30,7 +30,7 @@ import parts
 from contenders import Step, Work
 
 from darknet_py.datasets.sample import compose_scene
-from darknet_py.jit.simd import LANES
+from darknet_py.jit.simd import HOST_FEATURES, LANES
 from darknet_py.support.resources import shipped
 from darknet_py.support.threads import thread_count
 
@@ -38,8 +38,16 @@ SHARED = Path(os.environ.get("DARKNET_PY_SHARED", "shared")).resolve()
 FASTEST = SHARED / "models/yolo-fastest/yolo-fastest-1.1.cfg"
 TINY = SHARED / "models/tiny-darknet/tiny.cfg"
 JNET, V4_TINY = shipped("cfg") / "jnet19.cfg", SHARED / "zoo/yolov4-tiny.cfg"
+HAS_BF16 = any(HOST_FEATURES.get(name) for name in ("avx512bf16", "amx-bf16", "bf16"))  # else the peers emulate it
 TRAINING = {
-    "cpu": [(JNET, 16), (JNET, 128), (V4_TINY, 8), (FASTEST, 16), (shipped("cfg") / "yolo-d-tiny.cfg", 8)],
+    "cpu": [
+        (JNET, 16),
+        (JNET, 128),
+        (V4_TINY, 8),
+        (FASTEST, 16),
+        (shipped("cfg") / "yolo-d-tiny.cfg", 8),
+        (SHARED / "zoo/yolov7-tiny.cfg", 8),
+    ],
     "cuda": [(JNET, 128), (V4_TINY, 64), (FASTEST, 64)],
 }
 ZOO = SHARED / "zoo"
@@ -117,15 +125,29 @@ def training_row(work: Work) -> str:
     ours: dict[str, Callable[[Work], Step]] = {"ours": contenders.train_ours}
     if work.device != "cpu":
         ours["on ready bytes"] = functools.partial(contenders.train_ours, ready=True)
-    results = race(ours | _pytorch(work, contenders.train_pytorch), work, 8)
+    peers = _pytorch(work, contenders.train_pytorch)
+    if work.device == "cpu":
+        ours["in fp32"] = functools.partial(contenders.in_fp32, contenders.train_ours)
+        peers |= {"PyTorch bf16": functools.partial(contenders.train_pytorch, bf16=True)} if peers and HAS_BF16 else {}
+    results = race(ours | peers, work, 8)
     cells = [f"{name} {work.batch / r.seconds:.1f} images/s, {r.memory:.2f} GB" for name, r in results.items()]
-    if "PyTorch" in results:
-        cells += [f"{name} {results['PyTorch'].seconds / results[name].seconds:.2f}x" for name in ours]
+    if baselines := [results[name].seconds for name in peers if name != "torch.compile"]:
+        cells += [f"{name} {min(baselines) / results[name].seconds:.2f}x" for name in ours]
     return " | ".join([*cells, f"{3e-9 * work.operations / results['ours'].seconds:.0f} GFLOP/s"])
 
 
+def large_photos_row(work: Work) -> str:
+    (work.folder / "large").mkdir(exist_ok=True)
+    for index in range(64):
+        photo = cv2.resize(cv2.imread(str(work.folder / f"{index}.jpg")), (4000, 3000))
+        cv2.imwrite(str(work.folder / f"large/{index}.jpg"), photo)
+    small, large = race({"small": contenders.train_ours, "large": contenders.train_on_large_photos}, work, 5).values()
+    slower = f"{large.seconds / small.seconds:.2f} times as long as on small ones"
+    return f"{work.batch / large.seconds:.1f} images/s, {large.memory:.2f} GB | {slower}"
+
+
 def inference_row(work: Work) -> str:
-    peers = _pytorch(work, contenders.infer_pytorch)
+    peers, others = _pytorch(work, contenders.infer_pytorch), {}
     if work.device == "cpu":
         race({"export": contenders.export_onnx}, work, 0)
         peers = {
@@ -133,7 +155,10 @@ def inference_row(work: Work) -> str:
             "OpenVINO": contenders.infer_openvino,
             "OpenCV": contenders.infer_opencv,
         }
-    times = {name: r.seconds for name, r in race({"ours": contenders.infer_ours, **peers}, work, 2.5).items()}
+        peers |= {"OpenVINO bf16": functools.partial(contenders.infer_openvino, precision="bf16")} if HAS_BF16 else {}
+        others["ours in fp32"] = functools.partial(contenders.in_fp32, contenders.infer_ours)
+        others["OpenVINO int8"] = functools.partial(contenders.infer_openvino, precision="int8")  # needs calibration
+    times = {name: r.seconds for name, r in race({"ours": contenders.infer_ours, **peers, **others}, work, 2.5).items()}
     cells = [f"{name} {1e3 * took:.2f} ms" for name, took in times.items()]
     if baselines := [times[name] for name in peers if name != "torch.compile"]:
         cells.append(f"{min(baselines) / times['ours']:.2f}x")
@@ -185,6 +210,7 @@ def main(rows: tuple[str, ...], device: str) -> None:
                 pipeline = parts.pipeline_rows(folder, FASTEST, SHARED / "zoo/yolov3.cfg") if FASTEST.exists() else ()
                 for title, row in itertools.chain(parts.layer_rows(folder), pipeline):
                     click.echo(f"{title:<44}{row}")
+            show("train on 12-megapixel photos", FASTEST, large_photos_row, Work(FASTEST, 16, device, folder))
             video = "detect", FASTEST, FASTEST.with_suffix(".weights"), "film.avi"
             show("process detect, a video of 256 frames", FASTEST, process_row, folder, *video)
             show("process --help", JNET, process_row, folder, "--help")

@@ -1,5 +1,6 @@
 """One training iteration, or one inference, as each program does it. Each function returns the step to time."""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -40,13 +41,14 @@ class Work(NamedTuple):
     device: str
     folder: Path  # has the JPEG files, and takes the ONNX file
     side: int = 0  # of the input, instead of the cfg's
+    precision: str = "auto"  # ours, on a CPU
 
     def engine(self, device: str = "cpu") -> Engine:
         size = {"width": self.side, "height": self.side} if self.side else {}
         cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5, **size})
         for section in cfg.layers:
             section.options.pop("random", None)  # everyone runs at the cfg's size
-        return Engine(Model(cfg), open_backend(device, "fp32" if device == "cpu" else "bf16"))
+        return Engine(Model(cfg), open_backend(device, self.precision if device == "cpu" else "bf16"))
 
     @property
     def operations(self) -> int:
@@ -93,7 +95,19 @@ def train_ours(work: Work, ready: bool = False) -> Step:
     return OnGpu(step, lambda: training_bytes(engine, work.batch, *first[0].shape[1:3]) + first[0].nbytes)
 
 
-def train_pytorch(work: Work, compiled: bool = False) -> Step:
+def in_fp32(make: Callable[[Work], Step], work: Work) -> Step:
+    return make(work._replace(precision="fp32"))
+
+
+def train_on_large_photos(work: Work) -> Step:
+    """From the second epoch."""
+    step = train_ours(work._replace(folder=work.folder / "large"))
+    for _ in range(len(list(work.folder.glob("large/*.jpg"))) // work.batch):
+        step()
+    return step
+
+
+def train_pytorch(work: Work, compiled: bool = False, bf16: bool = False) -> Step:
     """On a ready tensor. A detector's loss is only the mean square of its heads, which favours PyTorch."""
     import torch
 
@@ -104,7 +118,7 @@ def train_pytorch(work: Work, compiled: bool = False) -> Step:
 
     def step() -> float:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, enabled=work.device != "cpu"):
+        with torch.autocast(work.device, torch.bfloat16, enabled=bf16 or work.device != "cpu"):
             outputs = model(x)
             loss = (
                 sum(y.square().mean() for y in outputs)
@@ -153,16 +167,21 @@ def infer_onnxruntime(work: Work) -> Step:
     return lambda: session.run(None, {"x": x})
 
 
-def infer_openvino(work: Work) -> Step:
+def infer_openvino(work: Work, precision: str = "f32") -> Step:
+    """`precision` is f32, bf16, or int8, which NNCF calibrates."""
     os.environ["CI"] = "true"  # turns its telemetry off
     import openvino
 
-    options = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "INFERENCE_NUM_THREADS": thread_count(),
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    request = openvino.Core().compile_model(work.onnx, "CPU", options).create_infer_request()
+    options = {"INFERENCE_NUM_THREADS": thread_count(), "PERFORMANCE_HINT": "LATENCY"}
+    model = (core := openvino.Core()).read_model(work.onnx)
+    if precision == "int8":
+        import nncf
+
+        with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+            model = nncf.quantize(model, nncf.Dataset([work.input()]), subset_size=1)
+    else:
+        options["INFERENCE_PRECISION_HINT"] = precision
+    request = core.compile_model(model, "CPU", options).create_infer_request()
     x = work.input()
     return lambda: request.infer([x], share_inputs=True)
 

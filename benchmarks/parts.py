@@ -21,7 +21,7 @@ from darknet_py.tasks.task import Scoring
 
 CONV = "[convolutional] filters=128 size=3 pad=1 activation=leaky"
 LAYERS = {
-    "1x1, near the multiply-add peak": "[convolutional] filters=1024 size=1 activation=leaky",
+    "1x1, to 1,024 filters": "[convolutional] filters=1024 size=1 activation=leaky",
     "3x3": CONV,
     "dilated": f"{CONV} dilation=2",
     "in 4 groups": f"{CONV} groups=4",
@@ -43,7 +43,7 @@ def seconds(run: Callable[[], object], repeats: int = 5) -> float:
 
 
 def _engine(cfg: Path, weights: Path | None = None, **overrides: object) -> Engine:
-    (engine := Engine(Model(read_cfg(cfg, overrides)), open_backend("cpu"))).load(weights)
+    (engine := Engine(Model(read_cfg(cfg, overrides)), open_backend("cpu", "auto"))).load(weights)
     return engine
 
 

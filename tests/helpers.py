@@ -1,5 +1,6 @@
 """Building small networks from one-line cfgs."""
 
+import re
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -89,3 +90,8 @@ def write_video(name, frames):
     for frame in frames:
         writer.write(frame)
     writer.release()
+
+
+def short_id(cfg):
+    """Its sections, for -k. pytest would only number a long text."""
+    return "-".join(re.findall(r"\[(\w+)\]", cfg))

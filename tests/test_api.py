@@ -83,3 +83,20 @@ darknet_py.Network.load("net.cfg", "final.weights").detect("{SHOT}")
 print(cv2.getNumThreads())
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda net: net.detect(SHOT, thresh=25),
+        lambda net: net.detect_files([SHOT], nms=-1),
+        lambda net: net.evaluate("net.data", iou_thresh=float("nan")),
+        lambda net: net.evaluate("net.data", points=-3),
+        lambda net: net.save("net.cfg"),
+        lambda _: darknet_py.train("net.cfg", data="net.data", patience=0),
+        lambda _: darknet_py.calc_anchors("net.data", 1.5, 32, 32),
+    ],
+)
+def test_a_bad_argument_is_refused(net, call):
+    with pytest.raises(darknet_py.DarknetError):
+        call(net)

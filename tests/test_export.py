@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import RECORDED, ROOT, engine_from_file, engine_from_text, randomise, run_cli
+from helpers import RECORDED, ROOT, engine_from_file, engine_from_text, randomise, run_cli, short_id
 from test_layers import CASES, CONV
 
 from darknet_py import Network
@@ -29,7 +29,9 @@ def test_recorded_networks(cpu, folder):
     assert_exports(engine_from_file(cpu, folder / "net.cfg", weights if weights.exists() else None))
 
 
-@pytest.mark.parametrize("layers", [*CASES, *(f"[upsample] scale=9 [activation] activation={a}" for a in ACTIVATIONS)])
+@pytest.mark.parametrize(
+    "layers", [*CASES, *(f"[upsample] scale=9 [activation] activation={a}" for a in ACTIVATIONS)], ids=short_id
+)
 def test_every_layer(cpu, layers):
     text = f"[net] height=6 width=10 channels=2 {CONV} filters=3 size=1 {layers.format(c=3)}"
     assert_exports(randomise(engine_from_text(cpu, text)))

@@ -1,9 +1,11 @@
-"""The compiler's cache key, the packing of arguments, and its check of itself."""
+"""The compiler's cache key, the packing of arguments, its check of itself, and the threads."""
 
 import os
 import struct
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import NamedTuple
 
@@ -11,10 +13,11 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError
-from darknet_py.jit import canary, kernel, pool, workshop
+from darknet_py.jit import canary, crew, kernel, pool, workshop
 from darknet_py.jit.arguments import pack
 from darknet_py.jit.fingerprint import symbol_of
 from darknet_py.jit.simd import Floats, load_record
+from darknet_py.support.threads import MOST_THREADS, cpu_quota
 
 SOURCE = """
 from typing import NamedTuple
@@ -117,3 +120,46 @@ def test_a_compiler_that_goes_wrong_is_an_error_and_caches_nothing(fresh_kernel,
     with pytest.raises(DarknetError, match=f"Compiling with Numba .* {message}"):
         _ = fresh_kernel.address
     assert not list(tmp_path.rglob("mix*"))
+
+
+def test_helpers_miss_no_task_whether_they_sleep_or_are_shared(fresh_kernel, monkeypatch):
+    monkeypatch.setenv("DARKNET_PY_THREADS", "11"), monkeypatch.setattr(pool, "usable_cores", lambda: 11)
+
+    def caller(seed):
+        random, y = np.random.default_rng(seed), np.zeros((40, 3), np.float32)
+        programs = [pool.Program([fresh_kernel.over(tasks, Inputs(Floats(y), 2, (0, False)))] * 3) for tasks in (2, 40)]
+        for turn in range(1, 150):
+            y[:, 0], (tasks, program) = turn, random.choice(np.array(list(zip((2, 40), programs, strict=True)), object))
+            program()
+            assert (y[:tasks, 2] == 2 * turn).all()
+            time.sleep(random.choice([0, 0, 0.004]))
+
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(caller, range(3)))
+
+
+def test_another_process_compiles_a_share(monkeypatch):
+    monkeypatch.setattr(workshop, "PROCESS_WORK", 1), monkeypatch.setattr(workshop, "thread_count", lambda: 2)
+    (
+        monkeypatch.setattr(workshop, "usable_cores", lambda: 2),
+        monkeypatch.setattr(workshop, "object_code", lambda *_: b"here"),
+    )
+    codes = workshop.compile_all([pool.work_through.function, crew.take_part.function], first=lambda: time.sleep(0.2))
+    assert sorted(code == b"here" for code in codes.values()) == [False, True]
+    assert all(code == b"here" or symbol_of(function).encode() in code for function, code in codes.items())
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, MOST_THREADS),
+        ({"cpu.max": "800000 100000", "a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, MOST_THREADS),
+    ],
+)
+def test_a_containers_quota(tmp_path, files, cores):
+    for name, text in {"own": "0::/a/b", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True), (tmp_path / name).write_text(f"{text}\n")
+    assert cpu_quota(tmp_path, tmp_path / "own") == cores

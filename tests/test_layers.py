@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import reference
-from helpers import arrays_of, assert_close, engine_from_text, network_of, nhwc, randomise
+from helpers import arrays_of, assert_close, engine_from_text, network_of, nhwc, randomise, short_id
 
 from darknet_py.engine.learner import Learner
 from darknet_py.formulas.activations import ACTIVATIONS
@@ -138,7 +138,7 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
 
 
 @pytest.mark.parametrize("channels", [1, 3, 7, 33])
-@pytest.mark.parametrize("layers", CASES)
+@pytest.mark.parametrize("layers", CASES, ids=short_id)
 def test_output_and_gradients(backend, layers, channels):
     even = channels == 3 or any(word in layers for word in NEEDS_EVEN_SIDES)
     batch = 4 if "connected" in layers else 2 + channels % 2
@@ -146,7 +146,9 @@ def test_output_and_gradients(backend, layers, channels):
 
 
 @pytest.mark.parametrize("channels", [7, 16])
-@pytest.mark.parametrize("layers", [case for case in CASES if not re.search(r"convolutional.*maxpool. size", case)])
+@pytest.mark.parametrize(
+    "layers", [case for case in CASES if not re.search(r"convolutional.*maxpool. size", case)], ids=short_id
+)
 def test_output_and_gradients_on_cuda_in_fp16(cuda_in, layers, channels):
     """Rounded sums change which tap a pool takes, so test_precision.py has those cases, with exact values."""
     check_against_reference(cuda_in("fp16"), layers, channels, 4, 6, 10)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from guards import guarded
+from helpers import short_id
 from test_convolution import LARGE, worst_error
 from test_layers import CASES, NEEDS_EVEN_SIDES, check_against_reference, random_layers
 
@@ -16,7 +17,7 @@ def test_convolutions(backend, monkeypatch, case):
 
 
 @pytest.mark.parametrize("channels", [1, 19])
-@pytest.mark.parametrize("layers", CASES)
+@pytest.mark.parametrize("layers", CASES, ids=short_id)
 def test_layers(backend, monkeypatch, layers, channels):
     sides = (6, 10) if any(word in layers for word in NEEDS_EVEN_SIDES) else (9, 7)
     with guarded(monkeypatch):

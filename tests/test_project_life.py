@@ -111,6 +111,33 @@ def test_a_new_class_names_the_command_that_adds_it(project):
     assert Path("work/project-2/net.names").read_text() == "cat\ndog\n"
 
 
+def test_the_next_project_keeps_what_was_done_in_this_one(project):
+    (edited, dropped), [own] = photos(range(2)), photos([50])
+    next(project.glob("images/*-0.txt")).write_text("0 0.5 0.5 1 1\n")
+    put(project / "images/mine.jpg", own.content), put(project / "images/mine.txt", "0 0.25 0.25 0.5 0.5")
+    for file in (project / "train.txt", project / "valid.txt"):
+        file.write_text("".join(line for line in file.read_text().splitlines(True) if "-1.jpg" not in line))
+    edit(project / "train.txt", "images/", "images/mine.jpg\nimages/"), edit(project / "net.names", "cat", "Katze")
+    run("train", project)
+    voc(Path("work/source"), photos([99], boxes=[("ant", 5, 5, 30, 30)]), ["ant"], Random(0))
+    remarks = run_cli(*shlex.split(run("train", project, status=1).partition("run: darknet-py")[2])).stderr
+    voc(Path("work/source"), photos([100]), ["cat"], Random(0))
+    run("check", "work/project-2")
+    found = read_project("work/project-2")
+    assert found[edited.content][1] == [("Katze", 0, 0, 1, 1)] and dropped.content not in found and len(found) == 32
+    assert found[own.content] == ("train", [("Katze", 0, 0, 0.5, 0.5)]) and "the 1 classes that they know" in remarks
+
+
+def test_an_update_that_was_stopped_is_not_taken_for_an_edit(project, monkeypatch):
+    voc(Path("work/source"), photos([0], boxes=[("cat", 0, 0, 30, 20)]), ["cat"], Random(0))
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(refreshing, "remember", None)
+        run("check", project)
+    voc(Path("work/source"), [last := photos([0], boxes=[("cat", 0, 0, 60, 40)])[0]], ["cat"], Random(0))
+    run("check", project)
+    assert read_project(project)[last.content][1] == [("cat", 0, 0, 1, 1)]
+
+
 def test_a_detector_keeps_the_classes_that_it_knows(trained):
     trained("detector")
     label_img(Path("more"), photos(range(5), boxes=[("ant", 1, 1, 50, 30)]), ["ant", "blue"], Random(0))

@@ -159,3 +159,39 @@ def test_check_finds_dirty_data(labels, doubt):
     put(images[0].with_suffix(".txt"), labels) if labels else put(images[0], images[1].read_bytes())
     [line] = [line for line in run_cli("check", "net.cfg", "--data", "net.data").stdout.splitlines() if "Dirty" in line]
     assert doubt in line and "shot0." in line
+
+
+@pytest.mark.parametrize(
+    ("train", "valid"),
+    [
+        ("training_set", "test_set"),
+        ("seg_train/seg_train", "seg_test/seg_test"),
+        ("train", "eval"),
+        ("x/train", "x/val"),
+    ],
+)
+def test_folders_of_splits_are_not_classes(train, valid):
+    make_project("classifier")
+    for index, x in enumerate(some(8)):
+        put(Path("source", valid if index < 2 else train, ["cat", "dog"][index % 2], f"{x.name}.jpg"), x.content)
+    project = new()
+    assert project.names == ["cat", "dog"] and project.account.images_used == {"train": 6, "valid": 2}
+
+
+@pytest.mark.parametrize(("images", "labels"), [("images", "annotations"), ("Images", "Labels"), (".", "labels")])
+def test_yolo_labels_in_a_folder_of_their_own(images, labels):
+    label_img(Path("source", images), photos := some(), ["cat"], Random(0))
+    for file in list(Path("source", images).rglob("*.txt")):
+        put(Path("source", labels, file.relative_to(Path("source", images))), file.read_bytes()), file.unlink()
+    assert_holds(new(), photos)
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [("labels/train/classes.txt", "dog\ncat", "different orders"), ("images/train/1.txt", "", "different labels")],
+)
+def test_files_that_contradict_each_other_are_refused(file, content, message):
+    WRITERS["ultralytics boxes"](Path("source"), some(), ["cat", "dog"], Random(0))
+    put(f"source/{file}", content)
+    with pytest.raises(DarknetError, match=message):
+        new()

@@ -14,6 +14,12 @@ from darknet_py.tasks.detect.results import Detection, as_labels
 NAMES_FILE = "classes.txt"  # where LabelImg and `new` look
 
 
+def _new_place(image: str) -> str:
+    """In the labels/ tree, if the set has one."""
+    beside, places = os.path.splitext(image)[0] + ".txt", list(label_places(image))
+    return next((place for place in places if place != beside and os.path.isdir(os.path.dirname(place))), places[0])
+
+
 class Labeller:
     def __init__(self, outputs: Outputs, names: list[str], overwrite: bool) -> None:
         self._outputs, self._names, self._overwrite = outputs, names, overwrite
@@ -25,7 +31,7 @@ class Labeller:
             return
         if not os.path.isfile(image):  # which is reported when its turn comes
             return
-        path = self._files[key] = self._outputs.claim(Path(existing or next(label_places(image))), lambda _: True)
+        path = self._files[key] = self._outputs.claim(Path(existing or _new_place(image)), lambda _: True)
         if self._names and path.parent not in self._folders:
             self._folders.add(path.parent)
             if not (names_file := path.with_name(NAMES_FILE)).exists():

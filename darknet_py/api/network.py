@@ -9,6 +9,7 @@ import numpy as np
 
 from darknet_py.api import exporting, files, video
 from darknet_py.api.files import FileResult
+from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.api.video import Frame
 from darknet_py.formats.cfg import Cfg
@@ -16,7 +17,7 @@ from darknet_py.formats.data import names_beside, read_names
 from darknet_py.formats.paths import FilePath
 from darknet_py.layers.summary import layer_table
 from darknet_py.support.errors import DarknetError
-from darknet_py.support.outputs import Outputs
+from darknet_py.support.outputs import Outputs, starts_like
 from darknet_py.tasks.classify.task import Classify, Prediction
 from darknet_py.tasks.detect.results import Detection, drawn
 from darknet_py.tasks.detect.task import Detect
@@ -52,6 +53,7 @@ class Network:
 
         `overrides` replace keys of [net]. `seed` is for random weights.
         """
+        require_ranges(seed=seed)
         setup, weights = Setup(device, precision, overrides), as_path(weights)
         task = setup.task(setup.read(cfg))
         task.engine.load(weights, seed=seed)
@@ -127,6 +129,9 @@ class Network:
         return layer_table(self.engine.model)
 
     def save(self, path: FilePath) -> None:
+        """Replaces other weights, but no other kind of file."""
+        (outputs := Outputs()).claim(Path(path), starts_like(rb"[\0-\x09]\0\0\0[\0-\x09]\0\0\0"))  # a version
+        outputs.make_room()
         self.engine.save(Path(path))
 
     def _as(self, kind: type[SomeTask]) -> SomeTask:
@@ -160,6 +165,7 @@ class Network:
     def classify(self, image: list[Image], top: int = 5) -> list[list[Prediction]]: ...
     def classify(self, image: Image | list[Image], top: int = 5) -> list[Prediction] | list[list[Prediction]]:
         """The `top` likeliest classes, best first; for a list of images, a list of those."""
+        require_ranges(top=top)
         task = self._as(Classify)
         results = [task.likeliest(inferred, top) for inferred in task.infer(_listed(image))]
         return results if isinstance(image, list | tuple) else results[0]
@@ -172,6 +178,7 @@ class Network:
         self, image: Image | list[Image], thresh: float = 0.25, nms: float = 0.45
     ) -> list[Detection] | list[list[Detection]]:
         """Each box and class that scores above `thresh`, best first; for a list of images, a list of those."""
+        require_ranges(thresh=thresh, nms=nms)
         task = self._as(Detect)
         results = [task.detections(inferred, thresh, nms) for inferred in task.infer(_listed(image))]
         return results if isinstance(image, list | tuple) else results[0]
@@ -194,6 +201,7 @@ class Network:
         self, images: Iterable[FilePath], *, top: int = 5, out: FilePath | None = None
     ) -> Iterator[FileResult[Prediction]]:
         """As `darknet-py classify`, for files and folders. `out` is a JSON file to write."""
+        require_ranges(top=top)
         return files.classify_files(self._as(Classify), self._outputs(), images, top, as_path(out))
 
     def detect_files(
@@ -208,6 +216,7 @@ class Network:
         overwrite_labels: bool = False,
     ) -> Iterator[FileResult[Detection]]:
         """As `darknet-py detect`, for files and folders. `pictures` is a place to draw them, or True for the usual."""
+        require_ranges(thresh=thresh, nms=nms)
         wishes = files.Wishes(as_path(out), pictures, save_labels or overwrite_labels, overwrite_labels)
         return files.detect_files(self._as(Detect), self._outputs(), images, thresh, nms, wishes)
 
@@ -225,6 +234,7 @@ class Network:
 
         `out` is a JSON file to write, and `annotated` a video. True gives either its usual name.
         """
+        require_ranges(thresh=thresh, nms=nms)
         wishes = video.Wishes(out, annotated, stop)
         return video.detect_video(self._as(Detect), self._outputs(), source, thresh, nms, wishes)
 
@@ -247,6 +257,7 @@ class Network:
         """
         from darknet_py.api import scoring  # with all the readers of labels, which inference need not wait for
 
+        require_ranges(top=top, thresh=thresh, iou_thresh=iou_thresh, points=points)
         asked = {"top": top, "thresh": thresh, "iou_thresh": iou_thresh, "points": points, "coco": coco}
         request = scoring.Request(as_path(data), as_path(images), asked, as_path(out), as_path(plot))
         return scoring.evaluate(self._task, self._outputs(), request)

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.formats.data import read_names
 from darknet_py.formats.labels import ROW_KINDS
@@ -51,6 +52,7 @@ def new(
     overrides: Mapping[str, object] | None = None,
 ) -> Project:
     """Does what `darknet-py new` does. `data` is one source of labelled pictures, or several."""
+    require_ranges(max_batches=max_batches)
     folder, weights = Path(folder), as_path(weights)
     sources = list(dict.fromkeys(map(Path, [data] if isinstance(data, str | PathLike) else data)))
     choices = Choices(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.datasets.sample import garment_examples, scene_examples
 from darknet_py.datasets.source import open_source
@@ -77,6 +78,7 @@ class Anchors(NamedTuple):
 
 def calc_anchors(data: FilePath, count: int, width: int, height: int, *, write: bool = False) -> Anchors:
     """For the training boxes, at a network of this size. With `write`, also into Darknet's two .txt files."""
+    require_ranges(count=count, width=width, height=height)
     source, faults = open_source(Path(data), by_class=False), list[str]()
     classes = source.integer("classes", len(source.names))
     examples = survey(BoxReader(source.listing("train"), 3, classes or MOST_CLASSES, source.rows), False, faults)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from darknet_py.api.network import Network
+from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.datasets.loader import Loader
 from darknet_py.formats.images import write_picture
@@ -52,6 +53,7 @@ def train(
         def iteration(self, progress: Progress) -> bool | None:
             return callback(progress) if callback else None
 
+    require_ranges(seed=seed, patience=patience, map_epochs=map_epochs, iou_thresh=iou_thresh, points=points)
     if launched_ranks() > 1:
         raise DarknetError("Each rank would train alone. Under an MPI launcher, use the command `darknet-py train`.")
     options = RunOptions(

@@ -1,7 +1,8 @@
 """What --data names: a .data file, a folder of class folders, or nothing, which means the embedded sample."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.support.resources import shipped
 
 SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test", "testing")}
+_VALID_WORDS = (*SPLIT_FOLDERS["valid"], "eval", "dev")
 
 
 class Listing(NamedTuple):
@@ -106,9 +108,32 @@ def open_data_file(data: DataFile, by_class: bool) -> Source:
     return Source([label.strip("/") or label for label in names_in(matched)], names, shown, data)
 
 
+def _named_splits(path: Path) -> dict[str, Path | None]:
+    """By their whole names; or by a word, as in training_set/ and test_set/, if they then have classes in common."""
+    inner = subfolders(path)
+
+    def find(names: tuple[str, ...], words_of: Callable[[str], list[str]]) -> Path | None:
+        return next((folder for name in names for folder in inner if name in words_of(folder.name.lower())), None)
+
+    exact = {split: find(names, lambda name: [name]) for split, names in SPLIT_FOLDERS.items()}
+    train, valid = (find(names, re.compile("[a-z]+").findall) for names in (SPLIT_FOLDERS["train"], _VALID_WORDS))
+    if all(exact.values()) or not (train and valid) or train == valid or len(inner) > 4:
+        return exact
+    classes, others = ({own.name for own in subfolders(_unwrapped(folder))} for folder in (train, valid))
+    return {"train": train, "valid": valid} if len(classes & others) > 1 else exact
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Unpacking an archive often gives train/train/, or one folder around the splits."""
+    inner, *others = subfolders(folder) or [folder]
+    wraps = not others and subfolders(inner) and (inner.name == folder.name or all(_named_splits(inner).values()))
+    return _unwrapped(inner) if wraps else folder
+
+
 def _open_class_folders(path: Path, trained_names: list[str]) -> Source:
-    inner = {folder.name.lower(): folder for folder in subfolders(path)}
-    splits = {split: next((inner[n] for n in names if n in inner), None) for split, names in SPLIT_FOLDERS.items()}
+    path = _unwrapped(path)
+    inner = subfolders(path)
+    splits = {split: folder and _unwrapped(folder) for split, folder in _named_splits(path).items()}
     # A class may itself be called "train". A split holds folders, and a class holds images.
     folders = {split: folder for split, folder in splits.items() if folder and subfolders(folder)} or {"train": path}
     if not splits["valid"] and len(inner) > 1:

@@ -85,7 +85,8 @@ def _boxes_in(values: list[float], kind: str, line: str) -> list[list[float]]:
     if finite and count > 6 and count % 2 and kind == "polygons":
         xs, ys = values[1::2], values[2::2]
         return [[values[0], (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)]]
-    raise ValueError(f"expected five finite numbers (class cx cy w h), or a class and a polygon, not {line[:60]!r}.")
+    hint = " If the sixth is a score or a track's number, remove it." * (count == 6)
+    raise ValueError(f"expected five finite numbers (class cx cy w h), or a polygon, not {line[:60]!r}.{hint}")
 
 
 def _checked(row: list[float], classes: int) -> list[float]:

@@ -21,6 +21,8 @@ from darknet_py.jit.simd import (
     load_part,
     multiply_tile,
     no_floats,
+    pair_up,
+    splat,
     store,
     store_part,
     sum_lanes,
@@ -40,7 +42,7 @@ FORMULAS = FormulaTable([_doubled, _rectified])
 
 class Inputs(NamedTuple):
     x: Floats  # [2][LANES]
-    y: Floats  # [5][LANES]
+    y: Floats  # [6][LANES]
     counter: Longs
     nested: tuple[int, float]
 
@@ -81,6 +83,7 @@ def canary(a: Inputs, task: int, scratch: Floats) -> None:
         1,
         a.x,
     )
+    store(a.y + 5 * LANES, pair_up(splat(2.0), load(a.x), splat(100.0)))
     a.y[4 * LANES] = sum_lanes(load(a.x)) + atomic_add(a.counter, count)
 
 
@@ -88,9 +91,10 @@ def sings(address: int) -> bool:
     """Whether the compiled canary gives NumPy's results."""
     x = np.linspace(-3, 2, LANES, dtype=np.float32) * np.ones((2, 1), np.float32)
     x[1, 1] = np.nan  # which must come through
-    y, expected = np.zeros((2, 5, LANES), np.float32)
+    y, expected = np.zeros((2, 6, LANES), np.float32)
     counter = np.array([5], np.int64)
     machine.call(address, pack(Inputs(Floats(x), Floats(y), Longs(counter), (3, 0.5))), 1, x)
     expected[0], expected[2], expected[3] = np.exp(x[0]) / 2, np.maximum(x[1], 0), x[0] * (x[0, 1] + 1)
     expected[1, :3], expected[4, 0] = (x[0, 0] + 1, x[0, 1] + 1, 1), x[0].sum() + 5
-    return bool(counter[0] == 8 and np.allclose(y, expected, 1e-5, 1e-5, equal_nan=True))
+    pairs = y[5].view(np.int16).tolist() == [n for value in x[0] for n in (200, round(100 * value))]
+    return bool(pairs and counter[0] == 8 and np.allclose(y[:5], expected[:5], 1e-5, 1e-5, equal_nan=True))

@@ -12,9 +12,11 @@ from darknet_py.datasets.survey import survey
 from darknet_py.engine.core import Engine
 from darknet_py.formats.cfg import cfg_text
 from darknet_py.formats.data import names_beside, names_text, read_names
+from darknet_py.formats.paths import is_project
 from darknet_py.layers.model import Model
 from darknet_py.projects import inheriting, recipe
 from darknet_py.projects.account import Account
+from darknet_py.projects.carrying import Predecessor
 from darknet_py.projects.contact_sheet import SHEET, draw_sheet
 from darknet_py.projects.filling import SIDES, Filler
 from darknet_py.projects.gathering import Item, gather
@@ -54,8 +56,13 @@ def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Cho
 
     manifest, account = Manifest(list(map(_origin, data)), like.task.has_class_folders, [], choices), Account()
     sources = read_sources(manifest, data, choices)
+    if (choices.names or choices.rows) and all(
+        r.in_pixels for own in sources for x in own for r in x.records if r.origin
+    ):
+        raise DarknetError(f"--{'names' if choices.names else 'rows'} is for YOLO labels, and {data[0]} has none.")
     items, names = gather(sources, choices, account)
-    manifest.names = account.names = names
+    predecessor = Predecessor(earlier) if earlier and is_project(earlier) else None
+    manifest.names, account.names = names, predecessor.renamed(names) if predecessor else names
     account.sources = [
         f"{path} ({' and '.join(dict.fromkeys(r.kind for r in own))})" for path, own in zip(data, sources, strict=True)
     ]
@@ -71,8 +78,10 @@ def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Cho
         training = [item for item, side in zip(items, sides, strict=True) if side == "train"]
         if not any(item.boxes or item.class_name for item in training):
             raise DarknetError("\n  ".join([f"{data[0]}: no training image has a label.", *account.left_out_lines()]))
-        engine = _make_network(like, covered, inheriting.known_classes(names, trained), training, account)
-        _write_files(draft, engine, manifest, bool(like.weights))
+        engine = _make_network(like, covered, inheriting.known_classes(account.names, trained), training, account)
+        if predecessor:
+            predecessor.carry_edits(draft, manifest, filler.entries, account.notes)
+        _write_files(draft, engine, manifest, account.names, bool(like.weights))
         draw_sheet(draft, items, sides, classes)
         remember(draft, folder, manifest, filler)
     _read_through(task_for(engine), folder, account)
@@ -129,10 +138,10 @@ def _make_network(like: Start, covered: int, known: list[int], training: list[It
     return engine
 
 
-def _write_files(folder: Path, engine: Engine, manifest: Manifest, pretrained: bool) -> None:
+def _write_files(folder: Path, engine: Engine, manifest: Manifest, shown: list[str], pretrained: bool) -> None:
     """Paths start from the project's folder, which is where Darknet itself must be run."""
     (folder / "net.cfg").write_text(cfg_text(engine.model.cfg), "utf-8")
-    (folder / "net.names").write_bytes(names_text(manifest.names))
+    (folder / "net.names").write_bytes(names_text(shown))
     (folder / "backup").mkdir()
     keys: dict[str, object] = {"classes": len(manifest.names)}
     keys |= {side: f"{side}.txt" for side in SIDES if (folder / f"{side}.txt").exists()} | {"names": "net.names"}
@@ -144,7 +153,7 @@ def _write_files(folder: Path, engine: Engine, manifest: Manifest, pretrained: b
             os.symlink("images", folder / "labels", target_is_directory=True)
     if pretrained:
         engine.save(folder / "start.weights")
-        (folder / "start.names").write_bytes(names_text(manifest.names))
+        (folder / "start.names").write_bytes(names_text(shown))
         keys["start"] = "start.weights"
     keys["backup"] = "backup"
     (folder / "net.data").write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))

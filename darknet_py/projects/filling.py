@@ -19,6 +19,7 @@ from darknet_py.support import storage
 from darknet_py.support.progress import with_bar
 
 SIDES = ("train", "valid", "test")
+JOURNAL = ".unrecorded-labels"
 
 
 def class_folders(names: Sequence[str]) -> list[str]:
@@ -38,7 +39,7 @@ def _link_name(number: int, image: str) -> str:
     return f"{number:06d}-{stem}{'.jpg' if suffix.lower() in ('.jpeg', '.jpe', '.jfif') else suffix.lower()}"
 
 
-def _link(image: str, link: str) -> None:
+def link_image(image: str, link: str) -> None:
     """A hard link survives any move. It cannot cross file systems, and Windows grants few symbolic ones."""
     with suppress(FileNotFoundError):
         os.unlink(link)
@@ -65,6 +66,8 @@ class Filler:
         self._renamed, self._added = dict[str, str](), list[Entry]()  # lines of the lists; "" removes one
         self._made_folders, self._is_new = set[str](), not entries
         self.changes = Tally()
+        # Labels that an update wrote before it was stopped. The entries do not know them, but they are no user's edit.
+        self._unrecorded = set((folder / JOURNAL).read_text().split()) if (folder / JOURNAL).exists() else set()
         listed = {line: side for side in reversed(SIDES) for line in self._lists[side]}
         for entry in entries:  # the user may have moved it to another list
             entry.side = listed.get(entry.file, entry.side)
@@ -130,7 +133,7 @@ class Filler:
             if (parent := os.path.dirname(link)) not in self._made_folders:
                 os.makedirs(parent, exist_ok=True)
                 self._made_folders.add(parent)
-            _link(item.image, link)
+            link_image(item.image, link)
         entry.source, entry.key, entry.picture, entry.file, entry.present = item.source, key, item.picture, file, True
         if not self._manifest.by_class:
             self._update_labels(entry, item, arrives)
@@ -142,13 +145,19 @@ class Filler:
         )
         text, before = boxes_text(rows).encode(), entry.labels
         entry.labels = storage.digest(text)
-        if entry.labels == before and not arrives:
+        if entry.labels == before and not arrives and not self._unrecorded:
             return
         path = self._labels_of(entry)
         there = storage.digest(path.read_bytes()) if not self._is_new and path.exists() else None
-        if there in (before, entry.labels) or (arrives and there is None):
-            path.write_bytes(text) if there is None else storage.write_atomically(path, [text])
-            self.changes.add("label files have changed", item.origin, not arrives)
+        if there in (before, entry.labels) or f"{path.name}:{there}" in self._unrecorded or (arrives and there is None):
+            if not self._is_new:
+                with (self._folder / JOURNAL).open("a") as journal:
+                    journal.write(f"{path.name}:{entry.labels}\n")
+            if there is None:
+                path.write_bytes(text)
+            elif there != entry.labels:
+                storage.write_atomically(path, [text])
+            self.changes.add("label files have changed", item.origin, not arrives and there != entry.labels)
         elif entry.labels != before:
             self.changes.add(
                 "label files have changed, but were edited in the project too: those edits are kept", str(path)

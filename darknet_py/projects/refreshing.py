@@ -14,7 +14,7 @@ from darknet_py.formats.data import DataFile, names_text, read_names
 from darknet_py.formats.paths import PROJECT_FILE, is_project
 from darknet_py.projects.account import Account
 from darknet_py.projects.contact_sheet import draw_sheet
-from darknet_py.projects.filling import Filler, class_folders
+from darknet_py.projects.filling import JOURNAL, Filler, class_folders
 from darknet_py.projects.gathering import gather
 from darknet_py.projects.manifest import Manifest, Origin, read_entries, read_manifest, save_entries
 from darknet_py.projects.sources.discovery import read_source
@@ -49,6 +49,7 @@ def remember(folder: Path, final: Path, manifest: Manifest, filler: Filler) -> N
         origin.path, origin.examples = storage.path_from(final, Path(origin.absolute)), keys[:: len(keys) // 5 + 1]
     save_entries(folder, filler.entries)
     manifest.save(folder)
+    (folder / JOURNAL).unlink(missing_ok=True)
 
 
 def _find(folder: Path, origin: Origin) -> Origin | None:

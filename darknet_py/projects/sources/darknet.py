@@ -6,8 +6,8 @@ from pathlib import Path
 from darknet_py.datasets.source import Source, open_data_file, open_source, read_listing
 from darknet_py.formats.data import DataFile, class_name
 from darknet_py.formats.paths import subfolders
-from darknet_py.projects.sources.records import SPLIT_WORDS, Choices, Reading, Record
-from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels
+from darknet_py.projects.sources.records import Choices, Reading, Record, split_named_in
+from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels, require_same_order
 from darknet_py.support.errors import raise_all
 from darknet_py.tasks.classify.examples import ClassFinder
 
@@ -28,6 +28,7 @@ def read_data_file(path: Path, working_directory: str, by_class: bool, choices: 
     if by_class:
         return _with_classes(reading, source)
     names = choices.names or source.names
+    require_same_order(reading, () if choices.names else names, source.names_file or path)
     return read_labels(reading, lambda _: names, choices.rows or source.rows)
 
 
@@ -46,14 +47,14 @@ def _with_classes(reading: Reading, source: Source) -> Reading:
 def read_class_folders(root: Path) -> Reading:
     source = open_source(root, by_class=True)
     reading, folders = Reading("class folders", source.names, [], trees=[str(root)]), source.folders
-    if root not in folders.values():  # beside train/ and valid/ there may be a test/
-        others = (folder for folder in subfolders(root) if folder not in folders.values())
-        if test := next((folder for folder in others if SPLIT_WORDS.get(folder.name.lower()) == "test"), None):
+    if "valid" in folders:  # beside train/ and valid/ there may be a test/
+        others = (folder for folder in subfolders(folders["valid"].parent) if folder not in folders.values())
+        if test := next((folder for folder in others if split_named_in(folder.name) == "test"), None):
             folders = folders | {"test": test}
     for split, folder in folders.items():
         for _, image in read_listing(folder).entries:
             first, *rest = Path(image).relative_to(folder).parts
-            record = Record(image, image, class_name=class_name(first), split=split if folder != root else "")
+            record = Record(image, image, class_name=class_name(first), split=split if len(folders) > 1 else "")
             record.left_out = "" if rest else "are in no class's folder"
             reading.records.append(record)
     return reading

@@ -11,7 +11,7 @@ from darknet_py.datasets.source import read_listing
 from darknet_py.formats.paths import files_under
 from darknet_py.formats.text import read_bytes
 from darknet_py.projects.sources.records import Choices, Reading, split_named_in
-from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels
+from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels, require_same_order
 from darknet_py.support.errors import DarknetError
 
 _SPLITS = {"train": "train", "val": "valid", "valid": "valid", "validation": "valid", "test": "test"}
@@ -70,6 +70,7 @@ def read_ultralytics(file: Path, content: dict[str, Any], choices: Choices) -> R
             locator = listing.locator if place.is_dir() else MovedLocator(place, str(place.parent))
             reading.records += listed_records(listing.entries, locator, place, split)
     names = choices.names or content["names"]
+    require_same_order(reading, () if choices.names else names, file)
     return read_labels(reading, lambda _: names, choices.rows or ("keypoints" if "kpt_shape" in content else ""))
 
 

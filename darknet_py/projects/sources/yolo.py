@@ -1,5 +1,6 @@
 """Images with YOLO label files, and the names that their numbers stand for."""
 
+import filecmp
 import functools
 import itertools
 import os
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from darknet_py.formats.data import class_name, read_names
-from darknet_py.formats.labels import RowJudge, find_labels, read_boxes
+from darknet_py.formats.labels import RowJudge, find_labels, label_places, read_boxes
 from darknet_py.formats.paths import Locator
 from darknet_py.formats.text import read_lines
 from darknet_py.layers.heads import MOST_CLASSES
@@ -16,6 +17,8 @@ from darknet_py.support.errors import DarknetError, collecting, raise_all
 from darknet_py.support.progress import with_bar
 
 NamesFor = Callable[[Record], Sequence[str]]
+_LABEL_FOLDERS = {"labels", "label", "annotations", "annotation", "yolo"}
+_IMAGE_FOLDERS = {"images", "image", "img", "imgs", "photos", "pictures", "jpegimages"}
 
 
 class MovedLocator(Locator):
@@ -47,6 +50,7 @@ def read_labels(reading: Reading, names_for: NamesFor, rows: str) -> Reading:
         names = names_for(record)
         lists[id(names)] = names
         with collecting(faults):
+            _require_one_file(record)
             for label, x, y, w, h in read_boxes(Path(record.origin), len(names) or MOST_CLASSES, judge).tolist():
                 record.boxes.append(
                     Box(names[int(label)] if names else str(int(label)), (x - w / 2, y - h / 2, x + w / 2, y + h / 2))
@@ -56,6 +60,26 @@ def read_labels(reading: Reading, names_for: NamesFor, rows: str) -> Reading:
     reading.numbered = not any(lists.values())
     reading.names = [name for names in lists.values() for name in names] + [str(k) for k in range(highest + 1)]
     return reading
+
+
+def _require_one_file(record: Record) -> None:
+    for other in (place for place in label_places(record.image) if place != record.origin and os.path.isfile(place)):
+        if not filecmp.cmp(record.origin, other, shallow=False):
+            raise DarknetError(f"{record.origin} and {other} give {record.image} different labels. Remove one.")
+
+
+def require_same_order(reading: Reading, names: Sequence[str], named_in: Path) -> None:
+    """A names file beside the labels was left by the tool that wrote them, which may have counted differently."""
+    places = {name: index for index, name in enumerate(names)}
+    for folder in sorted({os.path.dirname(r.origin) or "." for r in reading.records if r.origin and not r.left_out}):
+        for file in (
+            os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.lower() == "classes.txt"
+        ):
+            if any(places.get(name, index) != index for index, name in enumerate(read_names(Path(file)))):
+                raise DarknetError(
+                    f"{file} and {named_in} have the classes in different orders, so the labels beside the first may "
+                    f"be misread. If {named_in.name} is right for all of them, remove {file}."
+                )
 
 
 def _is_names_file(name: str) -> bool:
@@ -101,10 +125,29 @@ class NearestNames:
         return lists[0][0] if lists else ()
 
 
+def _in_label_folder(root: str, file: str) -> bool:
+    return not _LABEL_FOLDERS.isdisjoint(file.removeprefix(root).lower().split(os.sep)[:-1])
+
+
+def _outside_kind_folders(root: str, file: str) -> tuple[str, ...]:
+    """What images/a/1.jpg has in common with Annotations/a/1.txt, where LabelImg may have been told to save."""
+    *folders, stem = os.path.splitext(file.removeprefix(root))[0].split(os.sep)
+    return (*(name for name in folders if name.lower() not in _LABEL_FOLDERS | _IMAGE_FOLDERS), stem)
+
+
 def read_folder(
     root: str, images: Sequence[str], files: Sequence[str], choices: Choices, split_of: Callable[[str], str]
 ) -> Reading:
-    records = [Record(image, labels, split=split_of(image)) for image in images if (labels := find_labels(image))]
+    elsewhere = {
+        _outside_kind_folders(root, file): file
+        for file in files
+        if file.endswith(".txt") and _in_label_folder(root, file)
+    }
+    records = [
+        Record(image, labels, split=split_of(image))
+        for image in images
+        if (labels := find_labels(image) or elsewhere.get(_outside_kind_folders(root, image)))
+    ]
     nearest = NearestNames(root, files)
     given = [class_name(name) for name in choices.names]
     reading = read_labels(Reading("YOLO labels", [], records), (lambda _: given) if given else nearest, choices.rows)
