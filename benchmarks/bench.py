@@ -143,7 +143,7 @@ def large_photos_row(work: Work) -> str:
         cv2.imwrite(str(work.folder / f"large/{index}.jpg"), photo)
     small, large = race({"small": contenders.train_ours, "large": contenders.train_on_large_photos}, work, 5).values()
     slower = f"{large.seconds / small.seconds:.2f} times as long as on small ones"
-    return f"{work.batch / large.seconds:.1f} images/s, {large.memory:.2f} GB | {slower}"
+    return f"{work.batch / large.seconds:.1f} images/s | {slower}"
 
 
 def inference_row(work: Work) -> str:

@@ -13,14 +13,17 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from emulation import EMULATOR, EmulatedDevice, emulated, kernel_names, library_bytes
-from helpers import run_cli
+from helpers import run_cli, write_cfg
 from projects import make_project
 
 from darknet_py import DarknetError
 from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
 from darknet_py.backends.cuda.compiler import language_options, write_sources
-from darknet_py.engine import exercises, self_check
+from darknet_py.engine import devices, exercises, self_check
 from darknet_py.engine.verification import Case, errors_against_reference
+from darknet_py.formats.cfg import read_cfg
+from darknet_py.layers.layer import Mode
+from darknet_py.layers.model import Model
 from darknet_py.support.errors import GpuFullError
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -303,3 +306,33 @@ def test_ranks_in_fp16_skip_together_and_refuse_one_in_another_precision(stand_i
     np.testing.assert_allclose(two, one, atol=1e-3)
     other = "--backup", "mixed", ":", "-n", "1", sys.executable, *half, "--backup", "mixed", "--device", "cpu"
     assert "fp16 and fp32" in stand_in(*half, *other, precision="fp16", launcher=[*launcher, "1"], status=1).stderr
+
+
+def test_auto_uses_the_cpu_when_the_gpu_cannot_be_set_up(monkeypatch, caplog):
+    monkeypatch.setattr(devices, "Gpu", Mock(side_effect=DarknetError("nvcc could not compile the kernels.")))
+    assert devices.open_backend.__wrapped__("auto").name == "cpu" and "could not compile" in caplog.text
+    with pytest.raises(DarknetError, match="could not compile"):
+        devices.open_backend.__wrapped__("cuda")
+
+
+def test_a_fast_path_that_failed_is_tried_again_another_day(checked, monkeypatch):
+    class Busy(EmulatedDevice):
+        def bind(self, calls, replay):
+            if any("tensor" in call.kernel for call in calls):
+                raise DarknetError("the launch timed out.")
+            return super().bind(calls, replay)
+
+    assert "tensor cores" not in checked(Busy("bf16")).fast_paths | checked(EmulatedDevice("bf16")).fast_paths
+    monkeypatch.setattr(self_check, "date", Mock(today=lambda: "tomorrow"))
+    assert "tensor cores" in checked(EmulatedDevice("bf16")).fast_paths
+
+
+def test_the_limit_on_an_array_holds_inside_a_layer(tmp_path):
+    layer = "[convolutional] filters=64 size=3 pad=1 stride=2 antialiasing={}"
+    plain, blurred = (
+        Model(read_cfg(write_cfg(tmp_path / "a.cfg", f"[net] width=608 height=608 channels=3 {layer.format(on)}")))
+        for on in (0, 1)
+    )
+    assert plain.for_mode(Mode(128, 608, 608)).last.y.size < 2**31
+    with pytest.raises(DarknetError, match="raise subdivisions"):
+        blurred.for_mode(Mode(128, 608, 608))

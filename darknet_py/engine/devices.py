@@ -7,6 +7,7 @@ import re
 import cv2
 
 from darknet_py.backends.cpu.backend import CpuBackend
+from darknet_py.backends.cuda.architectures import parse_targets
 from darknet_py.backends.cuda.device import Gpu
 from darknet_py.engine.self_check import checked_backend
 from darknet_py.jit.simd import INT16_LANES, LANES
@@ -26,18 +27,21 @@ def open_backend(device: str, precision: str = "fp32", local_rank: int = 0) -> B
     if "OPENCV_FOR_THREADS_NUM" not in os.environ:  # the cores belong to our own threads, each of which calls OpenCV
         cv2.setNumThreads(1)
     if device != "cpu":
+        targets = parse_targets(os.environ.get("DARKNET_PY_ARCH", ""))  # a mistyped list is the user's to mend
         try:
-            index = int(match[1]) if match[1] else None
-            own = precision if precision in PRECISIONS else "fp32"
-            gpu = Gpu(index, os.environ.get("DARKNET_PY_ARCH", ""), own, local_rank)
-        except NoGpuError as cause:
-            if device != "auto":
+            index, own = int(match[1]) if match[1] else None, precision if precision in PRECISIONS else "fp32"
+            backend = checked_backend(gpu := Gpu(index, targets, own, local_rank), gpu.identity)
+        except DarknetError as cause:
+            if device == "auto":
+                remark(f"Using the CPU: no usable GPU ({str(cause).rstrip('. ')}).")
+            elif isinstance(cause, NoGpuError):
                 raise NoGpuError(f"Cannot use {device}: {cause}. --device cpu needs no GPU.") from None
-            remark(f"Using the CPU: no usable GPU ({cause}).")
+            else:
+                raise
         else:
             if precision == "int16":
                 remark("The GPU computes in fp32. int16 is for CPUs.")
-            return checked_backend(gpu, gpu.identity)
+            return backend
     if precision == "auto":  # unless a vector of int16 products would take several instructions
         precision = "int16" if INT16_LANES >= LANES else "fp32"
     if precision not in _CPUS or (precision == "int16" and not INT16_LANES):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,9 @@ def checked_backend(device: Device, identity: str) -> CudaBackend:
 
 
 def _fault_of(device: Device, path: str, key: str, plain_results: Callable[[], Results]) -> str:
-    if (known := storage.recall(key)) is not None:
+    """A wrong result is remembered for good. A failure may pass, so it is tried again the next day."""
+    today = f"{key}_{date.today()}"
+    if (known := storage.recall(today) or storage.recall(key)) is not None:
         return known.decode()
     expected, fast = plain_results(), CudaBackend(device, frozenset([path]))
     fast.processors = 1  # so that small problems get large tiles
@@ -68,7 +71,7 @@ def _fault_of(device: Device, path: str, key: str, plain_results: Callable[[], R
         raise
     except DarknetError as error:
         fault = str(error).rstrip(". ")
-        storage.remember(key, fault.encode())
+        storage.remember(today, fault.encode())
         try:
             device.allocate(1).read(0, 1)
         except DarknetError:  # a kernel's fault spoils the GPU for the rest of the process

@@ -70,7 +70,7 @@ def reach_of(function: Any) -> Reach:
 
 
 @functools.cache
-def _toolchain() -> str:
+def toolchain() -> str:
     numba = importlib.util.find_spec("numba")
     files = [Path(__file__).with_name(f"{name}.py") for name in ("simd", "lowering", "product", "compiler", "machine")]
     files += Path(numba.origin).parent.glob("_version.py") if numba and numba.origin else ()
@@ -82,4 +82,4 @@ def _toolchain() -> str:
 
 def symbol_of(function: Callable[..., None]) -> str:
     arguments = field_types(declared_arguments(function))
-    return f"{function.__name__}_{storage.digest(_toolchain(), arguments, reach_of(function).digest)}"
+    return f"{function.__name__}_{storage.digest(toolchain(), arguments, reach_of(function).digest)}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from darknet_py.jit import machine, simd
-from darknet_py.jit.fingerprint import symbol_of
+from darknet_py.jit.fingerprint import symbol_of, toolchain
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
 
@@ -44,7 +44,8 @@ class Kernel(Generic[Arguments]):
         if not self._address:
             with _LOADING:
                 if not self._recall():
-                    _compile([kernel for kernel in _WANTED | {self} if not kernel._recall()])
+                    with storage.turn_at(f"compiling_{toolchain()}"):  # another process may be at the same kernels
+                        _compile([kernel for kernel in _WANTED | {self} if not kernel._recall()])
                 assert self._code
                 self._address = self._address or machine.load(self._code, symbol_of(self.function))
         return self._address
@@ -83,6 +84,8 @@ def check_compiler() -> None:
 def _compile(kernels: list[Kernel[Any]]) -> None:
     from darknet_py.jit import workshop
 
+    if not kernels:
+        return
     remark(f"Compiling {len(kernels)} CPU kernel{'s' * (len(kernels) > 1)} for this processor, once.")
     codes = workshop.compile_all([kernel.function for kernel in kernels], first=check_compiler)
     for kernel in kernels:

@@ -82,6 +82,7 @@ def _build(builder: LayerBuilder, x: Tensor) -> None:
     for index, (section, kind) in enumerate(zip(cfg.layers, kinds, strict=True)):
         builder.layers.append(layer := Layer(index, kind, section, x, x))
         builder.graph.layer = index
+        earlier_ops = len(builder.graph.ops)
         x = LAYERS[kind](builder)
         if section.flag("onlyforward") and mode.training and not layer.head:
             x = builder.graph.redirect(builder.graph.multiply(x), None)
@@ -90,7 +91,8 @@ def _build(builder: LayerBuilder, x: Tensor) -> None:
         skip_all, skip_norm = section.flag("dontload"), section.flag("dontloadscales")
         for parameter in layer.parameters:
             parameter.loaded = not (skip_all or (skip_norm and parameter.role in ("gamma", "statistic")))
-        if (largest := max(layer.x.size, x.size, builder.floats)) > LARGEST_TENSOR:
+        inner = (tensor.buffer.size for op in builder.graph.ops[earlier_ops:] for tensor in op.outputs())
+        if (largest := max(layer.x.size, x.size, builder.floats, *inner)) > LARGEST_TENSOR:
             remedy = "Lower its filters, or width and height in [net]" + ", or raise subdivisions" * (mode.batch > 1)
             raise section.fault(None, f"needs an array of {largest * 4e-9:,.0f} GB, and the limit is 8 GB. {remedy}.")
 

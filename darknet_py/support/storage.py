@@ -91,3 +91,15 @@ def remember(key: str, content: bytes) -> None:
     with contextlib.suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         write_atomically(cache_folder() / key, [hashlib.sha256(content).digest(), content])
+
+
+@contextlib.contextmanager
+def turn_at(key: str) -> Iterator[None]:
+    """Waits for other processes that are making the same entries. It is only to save work, so it may give up."""
+    from filelock import FileLock
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError, NotImplementedError):
+            cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.enter_context(FileLock(cache_folder() / f"{key}.lock", timeout=90))
+        yield

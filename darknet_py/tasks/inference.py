@@ -1,6 +1,5 @@
 """Takes users' images through a network: decoding and fitting them ahead, in batches, with bounded memory."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
@@ -42,7 +41,7 @@ class Inferred(NamedTuple):
 def pixels_of(image: Image, channels: int = 3) -> np.ndarray:
     if isinstance(image, str | PathLike):
         return read_image(Path(image), channels)
-    if (pillow := sys.modules.get("PIL.Image")) and isinstance(image, pillow.Image):
+    if not isinstance(image, np.ndarray) and hasattr(image, "getexif"):  # Pillow's, known without importing it
         image = _from_pillow(image)
     pixels = np.atleast_3d(np.asarray(image))
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or pixels.size == 0:

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from darknet_py.backends.cuda import graphs
-from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
+from darknet_py.backends.cuda.architectures import (
+    Target,
+    has_tensor_cores,
+    native_targets,
+    usable_targets,
+)
 from darknet_py.backends.cuda.backend import BoundCall
 from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WIDE_ACCESSES, Grid
 from darknet_py.backends.cuda.compiler import Nvcc
@@ -20,9 +25,8 @@ FEWEST_REPLAYED = 4  # launches
 
 
 class Gpu:
-    def __init__(self, index: int | None, architectures: str, precision: str, local_rank: int = 0) -> None:
+    def __init__(self, index: int | None, asked: list[Target], precision: str, local_rank: int = 0) -> None:
         """Without an index, the ranks of a host take its GPUs in turn."""
-        asked = parse_targets(architectures)
         try:
             from pycuda import driver
         except ImportError as error:
