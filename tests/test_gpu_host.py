@@ -222,7 +222,7 @@ def test_real_pycuda_on_a_stand_in_driver(stand_in):
     assert without.stderr.count("Using the CPU") == 1
     on_gpu, on_cpu = ([float(loss) for loss in re.findall(r": ([\d.]+),", run.stdout)] for run in (first, without))
     assert len(on_gpu) > 2 and on_gpu == pytest.approx(on_cpu, rel=1e-4)
-    assert "supports none" in stand_in(*train, "--arch", "20", status=1).stderr
+    assert "supports none" in stand_in(*train, "--arch", "20", "--device", "cuda", status=1).stderr
 
 
 @needs_nvcc
