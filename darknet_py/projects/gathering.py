@@ -17,7 +17,7 @@ from darknet_py.formats.images import Header, read_header, read_image, upright_p
 from darknet_py.formats.text import read_bytes
 from darknet_py.projects.account import Account
 from darknet_py.projects.frames import Frame, frames_of
-from darknet_py.projects.sources.records import MISSING, UNNAMED, Box, Choices, Reading, Record
+from darknet_py.projects.sources.records import MISSING, SIDE_PRECEDENCE, UNNAMED, Box, Choices, Reading, Record
 from darknet_py.support.errors import DarknetError, raise_all
 from darknet_py.support.progress import with_bar
 from darknet_py.support.threads import thread_count
@@ -173,7 +173,7 @@ def _repeats(item: Item, other: Item) -> bool:
 
 def _merged(item: Item, other: Item, account: Account) -> Item:
     """Two records of one image. If it is named for two splits, it trains."""
-    strongest = max(item, other, key=lambda own: ("", "test", "valid", "train").index(own.split))
+    strongest = max(item, other, key=lambda own: SIDE_PRECEDENCE.index(own.split))
     merged = replace(item, split=strongest.split, split_from=strongest.split_from)
     if item.class_name == other.class_name and _repeats(item, other):
         account.boxes_left_out.add("repeat the boxes of another file or list", other.origin, len(other.boxes))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from darknet_py.projects.account import Account
 from darknet_py.projects.gathering import Item
+from darknet_py.projects.sources.records import SIDE_PRECEDENCE
 
 VALID_FRACTION = 0.2
 _BY_CONTENT = "by a digest of each, with a fifth held out"
@@ -33,9 +34,8 @@ def choose_sides(items: Sequence[Item], own: Sequence[str], earlier: Mapping[str
         copies[item.picture.digest].append(index)
     drawn = []
     for digest, group in copies.items():
-        strongest = ("", "test", "valid", "train").index
-        kept = max([earlier.get(digest, ""), *(own[index] for index in group)], key=strongest)
-        said = max((declared[index] for index in group), key=strongest)
+        kept = max([earlier.get(digest, ""), *(own[index] for index in group)], key=SIDE_PRECEDENCE.index)
+        said = max((declared[index] for index in group), key=SIDE_PRECEDENCE.index)
         side = kept or said or ("valid" if _lot(items[group[0]]) < VALID_FRACTION else "train")
         drawn += [] if kept or said else [group]
         for index in group:

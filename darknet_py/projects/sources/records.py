@@ -11,6 +11,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validation"], "valid"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+SIDE_PRECEDENCE = ("", "test", "valid", "train")  # an image that is named for two takes the later
 MISSING = "are named in the labels, but are not there"
 UNNAMED = "\0"  # stands for any class
 
