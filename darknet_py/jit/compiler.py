@@ -9,9 +9,15 @@ from numba.extending import intrinsic, register_jitable
 
 from darknet_py.jit import product  # noqa: F401  (defines multiply_tile)
 from darknet_py.jit.arguments import declared_arguments
+from darknet_py.jit.linking import DraftCompiler, linked, optimise
 from darknet_py.jit.lowering import FLOATS, I64, INT, numba_type
 
-_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "pipeline_class": DraftCompiler,
+}
 _registered: set[Callable[..., Any]] = set()
 
 
@@ -28,13 +34,14 @@ def compile_kernel(
         kernel(read_arguments(arguments), task, scratch)
 
     compiled = njit(types.void(INT, INT, FLOATS), no_cpython_wrapper=True, **_OPTIONS)(entry)
-    ((signature, result),) = compiled.overloads.items()
-    module = binding.parse_assembly(compiled.inspect_llvm(signature))
+    (result,) = compiled.overloads.values()
+    module = linked(result.library, machine)
     for value in (*module.functions, *module.global_variables):
         if value.name == result.fndesc.llvm_func_name:
             value.name = symbol
         elif not value.is_declaration and not value.name.startswith("llvm."):
             value.linkage = "internal"
+    optimise(module, machine)
     return bytes(machine.emit_object(module))
 
 

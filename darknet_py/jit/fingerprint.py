@@ -72,7 +72,10 @@ def reach_of(function: Any) -> Reach:
 @functools.cache
 def toolchain() -> str:
     numba = importlib.util.find_spec("numba")
-    files = [Path(__file__).with_name(f"{name}.py") for name in ("simd", "lowering", "product", "compiler", "machine")]
+    files = [
+        Path(__file__).with_name(f"{name}.py")
+        for name in ("simd", "lowering", "product", "compiler", "linking", "machine")
+    ]
     files += Path(numba.origin).parent.glob("_version.py") if numba and numba.origin else ()
     settings = sorted(x for x in os.environ.items() if x[0].startswith("NUMBA_") and x[0] not in _HARMLESS_SETTINGS)
     processor = binding.get_process_triple(), binding.get_host_cpu_name(), simd.HOST_FEATURES.flatten(), simd.LANES

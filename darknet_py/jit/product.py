@@ -134,13 +134,16 @@ class _Tile:
             with builder.if_then(cgutils.is_not_null(builder, matrix)):
                 self.change(lambda total, i, j: instruction(total, load(builder, self.element(matrix, stride, i, j))))
 
+        def larger(a: ir.Value, b: ir.Value) -> ir.Value:
+            return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
         # Earlier sums come last, which hides the wait for them and keeps long sums accurate.
         combine(builder.fadd, s.earlier, s.earlier_row)
         combine(builder.fmul, s.scale, I64(0))
         combine(builder.fadd, s.shift, I64(0))
         with builder.if_then(builder.fcmp_ordered("!=", s.slope, ir.DoubleType()(1))):
-            slope, zero = splat(builder, builder.fptrunc(s.slope, F32)), constant(0.0)
-            self.change(lambda x, i, j: builder.select(builder.fcmp_ordered(">", x, zero), x, builder.fmul(x, slope)))
+            slope = splat(builder, builder.fptrunc(s.slope, F32))
+            self.change(lambda x, i, j: larger(x, builder.fmul(x, slope)))
         combine(builder.fadd, s.addend, s.addend_row)
 
         def write_all(mask: ir.Value | None = None) -> None:

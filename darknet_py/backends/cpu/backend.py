@@ -18,6 +18,7 @@ from darknet_py.backends.cpu import (
     norm,
     pointwise,
     pooling,
+    separable,
     update,
     winograd,
     winograd_gradient,
@@ -27,6 +28,7 @@ from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, Stages, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
+from darknet_py.plan.fusion import count_readers
 from darknet_py.plan.tensor import Tensor
 
 
@@ -99,7 +101,9 @@ class CpuBackend:
         return total
 
     def rewrite(self, stages: Stages, kept: Collection[Tensor]) -> Stages:
-        return [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
+        stages = [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
+        readers = count_readers((op for stage in stages for op in stage), kept)
+        return [separable.with_separables(stage, readers) for stage in stages]
 
     def lowering(self, ops: Sequence[p.Primitive]) -> Callable[[p.Primitive], Iterable[Launch]]:
         return self._lower
@@ -109,6 +113,8 @@ class CpuBackend:
             return _correlate(op, self.precision == "int16")
         if isinstance(op, p.ConvolveBackwardWeights):
             return _weight_gradient(op, self.precision == "int16")
+        if isinstance(op, separable.Separable):
+            return separable.lower(op, self.precision == "int16")
         return _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:

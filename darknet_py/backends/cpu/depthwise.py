@@ -49,8 +49,10 @@ class Runs(NamedTuple):
     length: int
 
 
-def _runs_at(g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, end: int, flat: bool) -> Runs:
-    """Those from output pixel (i, j), up to column `end` at most. The zeros follow the table."""
+def _runs_at(
+    g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, bottom: int, end: int, flat: bool
+) -> Runs:
+    """Those from output pixel (i, j), up to row `bottom` and column `end` at most. The zeros follow the table."""
     left, first_tap, taps_x, pixels = alike_pixels(g, j)
     pixels = min(pixels, end - j)
     flat, column = flat and g.stride_x * g.in_pitch == g.groups, g.taps_y * table_pitch(g)
@@ -61,7 +63,7 @@ def _runs_at(g: Geometry, x: Floats, table: Floats, image: int, i: int, j: int, 
         left=left + first_tap * g.step_x,
         table=table + first_tap * column,
         taps_x=taps_x,
-        rows=min(ROWS, g.out_height - i),
+        rows=min(ROWS, bottom - i),
         pixels=pixels,
         number=1 if flat else pixels,
         length=g.groups * (pixels if flat else 1),
@@ -73,8 +75,8 @@ def _input_row(g: Geometry, runs: Runs, below: int) -> Floats:
     return runs.image + row * g.in_width * g.in_pitch if 0 <= row < g.in_height else runs.zeros
 
 
-def _next_channel(g: Geometry, channel: int) -> int:
-    channel += LANES % g.groups
+def _next_channel(g: Geometry, channel: int, advance: int) -> int:
+    channel += advance
     return channel - g.groups if channel >= g.groups else channel
 
 
@@ -102,10 +104,21 @@ class Depthwise(NamedTuple):
 
 @Kernel
 def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
+    rest, part = divmod(task, ceil_div(a.g.out_width, a.columns))
+    image, share = divmod(rest, ceil_div(a.g.out_height, a.rows))
+    bottom, end = min(a.g.out_height, (share + 1) * a.rows), min(a.g.out_width, (part + 1) * a.columns)
+    fill_tables(a, scratch)
+    convolve_rows(a.g, a.x, scratch, a.out, image, share * a.rows, bottom, part * a.columns, end)
+
+
+def tables_size(g: Geometry) -> int:
+    return (g.taps_y * g.taps_x + 2) * table_pitch(g) + zeros_size(g) + LANES
+
+
+def fill_tables(a: Depthwise, tables: Floats) -> None:
+    """The scale, the shift, each tap's weights times the scale, and zeros."""
     g, out, taps, pitch = a.g, a.out, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
-    rest, part = divmod(task, ceil_div(g.out_width, a.columns))
-    image, share = divmod(rest, ceil_div(g.out_height, a.rows))
-    scale, shift, weights = scratch, scratch + pitch, scratch + 2 * pitch
+    scale, shift, weights = tables, tables + pitch, tables + 2 * pitch
     repeat(scale, out.scale, g.groups, g.groups + LANES, 1.0)
     repeat(shift, out.shift, g.groups, g.groups + LANES, 0.0)
     for tap in range(taps):
@@ -114,10 +127,16 @@ def conv_depthwise(a: Depthwise, task: int, scratch: Floats) -> None:
         for c in range(0, g.groups + LANES, LANES):
             store(weights + (tap * pitch + c), load(weights + (tap * pitch + c)) * load(scale + c))
     spill_clear(weights + taps * pitch, zeros_size(g))
-    for i in range(share * a.rows, min(g.out_height, (share + 1) * a.rows), ROWS):
-        j, end = part * a.columns, min(g.out_width, (part + 1) * a.columns)
+
+
+def convolve_rows(
+    g: Geometry, x: Floats, tables: Floats, out: Output, image: int, top: int, bottom: int, left: int, end: int
+) -> None:
+    shift, weights = tables + table_pitch(g), tables + 2 * table_pitch(g)
+    for i in range(top, bottom, ROWS):
+        j = left
         while j < end:
-            runs = _runs_at(g, a.x, weights, image, i, j, end, out.pixel == g.groups)
+            runs = _runs_at(g, x, weights, image, i, j, bottom, end, out.pixel == g.groups)
             at = image * out.image + i * out.row + j * out.pixel
             _convolve_runs(g, runs, out, shift, at)
             if out.slope < 0:
@@ -135,7 +154,7 @@ def _sum_taps(
     g: Geometry, runs: Runs, height: int, stride: int, step: int, out: Output, shift: Floats, start: int
 ) -> None:
     """Writes from out.y[start], with the function and the addend if that is a rectifier."""
-    pitch, sums = table_pitch(g), local_vectors()
+    pitch, sums, advance = table_pitch(g), local_vectors(), LANES % g.groups
     slope, addend = in_registers(out)
     last_plain = runs.length - LANES if runs.rows == ROWS and not addend else -1
     for index in range(runs.number):
@@ -162,16 +181,22 @@ def _sum_taps(
                     if i < runs.rows:
                         value = load(sums + i * LANES) + (load(addend + (y + i * out.row)) if addend else splat(0.0))
                         store_part(out.y + (y + i * out.row), value, runs.length - at)
-            channel = _next_channel(g, channel)
+            channel = _next_channel(g, channel, advance)
 
 
 def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
+    g, a = problem.geometry, arguments_for(problem)
+    tasks = g.images * ceil_div(g.out_height, a.rows) * ceil_div(g.out_width, a.columns)
+    yield launch(conv_depthwise.over(tasks, a, tables_size(g)))
+
+
+def arguments_for(problem: Correlation) -> Depthwise:
     g, strides = problem.geometry, problem.weights.strides
     bands = ceil_div(g.out_height, ROWS)
     rows = ROWS * min(task_size(g.images * bands, 10), bands)
     shares = g.images * ceil_div(g.out_height, rows)
     columns = ceil_div(g.out_width, max(1, thread_count() // shares))  # with too few rows, threads share those
-    arguments = Depthwise(
+    return Depthwise(
         g=g,
         x=Floats(problem.x),
         weights=Floats(problem.weights),
@@ -180,8 +205,6 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
         rows=rows,
         columns=columns,
     )
-    scratch = (g.taps_y * g.taps_x + 2) * table_pitch(g) + zeros_size(g) + LANES
-    yield launch(conv_depthwise.over(shares * ceil_div(g.out_width, columns), arguments, scratch))
 
 
 @Kernel
@@ -192,7 +215,7 @@ def conv_backward_weights_depthwise(a: WeightGradient, task: int, scratch: Float
     for band in range(task * a.share, min((task + 1) * a.share, g.images * bands)):
         image, i, j = band // bands, band % bands * ROWS, 0
         while j < g.out_width:
-            runs = _runs_at(g, a.x, scratch, image, i, j, g.out_width, True)
+            runs = _runs_at(g, a.x, scratch, image, i, j, g.out_height, g.out_width, True)
             _correlate_runs(g, runs, a.dy + ((image * g.out_height + i) * g.out_width + j) * g.groups)
             j += runs.pixels
     for tap in range(taps):
@@ -210,7 +233,7 @@ def _correlate_runs(g: Geometry, runs: Runs, dy: Floats) -> None:
 
 
 def _add_to_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, dy: Floats) -> None:
-    pitch, deltas = table_pitch(g), local_vectors()
+    pitch, deltas, advance = table_pitch(g), local_vectors(), LANES % g.groups
     for index in range(runs.number):
         channel = 0
         for at in range(0, runs.length, LANES):
@@ -225,7 +248,7 @@ def _add_to_taps(g: Geometry, runs: Runs, height: int, stride: int, step: int, d
                         total += load(deltas + i * LANES) * load(_input_row(g, runs, i * stride + tap * step) + column)
                     store_part(totals + tap * pitch, load(totals + tap * pitch) + total, runs.length - at)
                 column, totals = column + g.step_x * g.in_pitch, totals + height * pitch
-            channel = _next_channel(g, channel)
+            channel = _next_channel(g, channel, advance)
 
 
 def weight_gradient(op: ConvolveBackwardWeights, g: Geometry, may_round: bool) -> Iterator[Launch]:

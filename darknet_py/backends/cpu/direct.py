@@ -93,19 +93,22 @@ def conv_direct(a: Direct, task: int, scratch: Floats) -> None:
     first_filter, end_filter = part * a.filters, min(g.filters, (part + 1) * a.filters)
     if a.block:
         for first in range(start, end, a.block):
-            _multiply_block(a, group, first, min(a.block, end - first), first_filter, end_filter, scratch)
+            multiply_block(a, a.x, a.out, group, first, min(a.block, end - first), first_filter, end_filter, scratch)
     else:
         for line in range(start // g.out_width, end // g.out_width):
             for column in range(first_filter, end_filter, a.width):
                 _multiply_row(a, line, column)
 
 
-def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, end: int, sums: Floats) -> None:
-    g, out, depth = a.g, a.out, a.g.taps_y * a.g.taps_x * a.g.channels
-    patches, pitch = a.x + (group * g.channels + first * g.in_pitch), g.in_pitch
+def multiply_block(
+    a: Direct, x: Floats, out: Output, group: int, first: int, count: int, start: int, end: int, sums: Floats
+) -> None:
+    """`count` pixels from `first`, for the filters from `start` to `end`."""
+    g, depth = a.g, a.g.taps_y * a.g.taps_x * a.g.channels
+    patches, pitch = x + (group * g.channels + first * g.in_pitch), g.in_pitch
     if a.pitch:
         patches, pitch = sums + a.block * a.width, a.pitch
-        gather_patches(g, a.x + group * g.channels, first, count, g.channels, patches, pitch)
+        gather_patches(g, x + group * g.channels, first, count, g.channels, patches, pitch)
     # Each run but the last has `a.depth` terms, which take up `step` of a patch and `rows` of a panel.
     runs, step, rows = ceil_div(max(depth, 1), a.depth), a.depth, a.depth
     terms, last = a.depth, depth - (runs - 1) * a.depth
@@ -127,7 +130,7 @@ def _multiply_block(a: Direct, group: int, first: int, count: int, start: int, e
         # The next panel, or after the last one the next pixels, can arrive meanwhile.
         ahead, ahead_size, done = weights + last * a.width, rows * a.width, 0
         if column + a.width >= end and not a.pitch:
-            ahead, ahead_size = a.x + (group * g.channels + (first + count) * g.in_pitch), count * g.in_pitch
+            ahead, ahead_size = x + (group * g.channels + (first + count) * g.in_pitch), count * g.in_pitch
         while done < count:
             at, length = (first + done) * out.pixel, count
             if not evenly_spaced:
@@ -170,22 +173,35 @@ def _multiply_row(a: Direct, line: int, column: int) -> None:
         j += count
 
 
-def _is_pointwise(g: Geometry) -> bool:
+def is_pointwise(g: Geometry) -> bool:
     window = g.taps_y, g.taps_x, g.stride_y, g.stride_x, g.origin_y, g.origin_x
     return window == (1, 1, 1, 1, 0, 0) and g.in_height == g.out_height and g.in_width == g.out_width
 
 
 def _runs_lie_in_place(g: Geometry) -> bool:
     """Whether each row of taps is one run of x, and rows of pixels are long enough to multiply one at a time."""
-    adjacent = g.groups == g.step_y == g.step_x == 1 and g.in_pitch == g.channels and not _is_pointwise(g)
+    adjacent = g.groups == g.step_y == g.step_x == 1 and g.in_pitch == g.channels and not is_pointwise(g)
     return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= SHORTEST_ROW
 
 
+class Product(NamedTuple):
+    preparation: list[Launch]  # of the weights
+    arguments: Direct
+    scratch: int
+
+
 def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
+    g, (preparation, a, scratch) = problem.geometry, product_for(problem, may_round)
+    tasks = ceil_div(g.images * g.out_height * g.out_width, a.pixels) * g.groups * ceil_div(g.filters, a.filters)
+    yield from preparation
+    yield launch(conv_direct.over(tasks, a, scratch))
+
+
+def product_for(problem: Correlation, may_round: bool) -> Product:
     g, threads = problem.geometry, thread_count()
     total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
     width = panel_width(g.filters)
-    pitch = 0 if _is_pointwise(g) else round_up(depth, LANES) + LANES
+    pitch = 0 if is_pointwise(g) else round_up(depth, LANES) + LANES
     panels, pack = packed(problem.weights, width)
     block = PIXELS * max(1, min(MOST_BLOCKS, THIN // max(depth, width)))
     # A task is a few blocks. Where the weights outweigh the pixels, threads share out the filters instead.
@@ -197,11 +213,11 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
         pixels = block = even_share(total, min(2 * PIXELS, ceil_div(total, shares)))
     run = even_share(depth, DEPTH)
     in_int16 = may_round and int16.pays(g.channels, g.filters, total, pack.once)
-    yield pack
+    preparation = [pack]
     if in_int16:
         run = round_up(even_share(depth, int16.RUN), 2 * LANES)
         panels, rounding = rounded(panels, run)
-        yield rounding
+        preparation.append(rounding)
     elif _runs_lie_in_place(g):
         pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
         block = 0
@@ -218,9 +234,8 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
         pitch=pitch,
         in_int16=in_int16,
     )
-    tasks = ceil_div(total, pixels) * g.groups * ceil_div(g.filters, filters)
     words = ceil_div(depth, run) * row_pitch(run) * in_int16
-    yield launch(conv_direct.over(tasks, arguments, scratch=block * (width + pitch + words)))
+    return Product(preparation, arguments, scratch=block * (width + pitch + words))
 
 
 @Kernel
@@ -269,7 +284,7 @@ def _add_block(a: WeightGradient, part: Part, first: int, count: int, sums: Floa
     deltas, source, step = sums + rows * a.filters, x + first * g.in_pitch, g.in_pitch
     patches, half = deltas + max(a.block, 2) * a.filters, ceil_div(count, 2)
     pitch = (ceil_div(rows, LANES) + 1 | 1) * LANES  # odd, or a column would sit in a few cache sets
-    x_in_place = _is_pointwise(g) and g.in_pitch % ALIASED != 0
+    x_in_place = is_pointwise(g) and g.in_pitch % ALIASED != 0
     if not x_in_place:
         gather_patches(g, x, first, count, channels, patches, pitch)
         source, step = patches, pitch

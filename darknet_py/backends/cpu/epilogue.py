@@ -50,6 +50,10 @@ def output_of(problem: Correlation) -> Output:
     )
 
 
+def placed_at(out: Output, y: Floats) -> Output:
+    return Output(y, out.addend, out.scale, out.shift, out.function, out.slope, out.image, out.row, out.pixel)
+
+
 def in_registers(out: Output) -> tuple[float, Floats]:
     """The slope and the addend for a kernel to apply itself. Unless it is a rectifier, apply_function does both."""
     return (out.slope, out.addend) if out.slope >= 0 else (1.0, no_floats())

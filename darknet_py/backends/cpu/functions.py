@@ -29,4 +29,5 @@ def times_slope(function: int, x: Vector, delta: Vector) -> Vector:
 
 
 def rectified(x: Vector, slope: float) -> Vector:
-    return where(x > 0.0, x, x * slope)
+    """For a slope above 0 and up to 1. Written so that it is one multiplication and one maximum."""
+    return where(x > x * slope, x, x * slope)

@@ -23,7 +23,9 @@ from darknet_py.support.rounding import ceil_div, round_up
 
 LIMIT = 32000.0  # below 2^15, with room for rounding
 RUN = 256  # terms that share a scale: they fill as much of L1 as 128 floats. More would lose accuracy
-FEWEST_TERMS = 64  # and as many uses of each rounded value, or the rounding costs more than the products save
+# Terms in a sum, and uses of each rounded value. One may be half of this if the other makes up for it. With fewer,
+# the rounding costs more than the products save.
+FEWEST_TERMS = 64
 
 
 def pays(channels: int, filters: int, pixels: int, fixed_weights: bool = False) -> bool:
@@ -31,7 +33,8 @@ def pays(channels: int, filters: int, pixels: int, fixed_weights: bool = False) 
 
     So in inference the choice does not depend on the batch, and neither does an image's result.
     """
-    return min(channels, filters) >= FEWEST_TERMS and (fixed_weights or pixels >= FEWEST_TERMS)
+    wide = 2 * min(channels, filters) >= FEWEST_TERMS and channels * filters >= FEWEST_TERMS**2
+    return wide and (fixed_weights or pixels >= FEWEST_TERMS)
 
 
 def row_words(terms: int) -> int:
