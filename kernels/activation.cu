@@ -17,22 +17,28 @@ struct Activation {
 // The inputs behind V channels of one output pixel, which has 1 or 4 TAPS.
 template <int V, int TAPS>
 struct Block {
-    int at[TAPS];
-    Pack<V> x[TAPS];
-    Pack<V> value, chosen;  // the largest output, and its x
-    int winner[V];          // its tap
+    const Activation& a;
+    int corner;
+    Pack<V> value = {}, chosen = {};  // the largest output, and its x
+    unsigned winners = 0;             // its tap, in two bits for each channel
 
-    __device__ Block(const Activation& a, int pixel, int channel, const Pack<V>& scale, const Pack<V>& shift) {
+    __device__ int at(int tap) const { return corner + (tap / 2 * 2 * a.pooled_width + tap % 2) * a.channels; }
+    __device__ bool wins(int tap, int i) const { return TAPS == 1 || (winners >> 2 * i & 3) == unsigned(tap); }
+
+    __device__ Block(const Activation& a, int pixel, int channel, const Pack<V>& scale, const Pack<V>& shift) : a(a) {
         const int width = a.pooled_width;
-        const int corner = TAPS == 1 ? pixel : pixel / width * 4 * width + pixel % width * 2;
-        UNROLLED for (int tap = 0; tap < TAPS; tap++) {
-            at[tap] = (corner + tap / 2 * 2 * width + tap % 2) * a.channels + channel;
-            x[tap] = a.x.load<V>(at[tap]);
-        }
-        UNROLLED for (int tap = 0; tap < TAPS; tap++) {
-            const Pack<V> output = function_value(a.function, affine(x[tap], scale, shift));
-            UNROLLED for (int i = 0; i < V; i++)
-                if (tap == 0 || output[i] > value[i]) value[i] = output[i], chosen[i] = x[tap][i], winner[i] = tap;
+        corner = (TAPS == 1 ? pixel : pixel / width * 4 * width + pixel % width * 2) * a.channels + channel;
+#pragma unroll 1
+        for (int first = 0; first < TAPS; first += 2) {  // a row at a time, to save registers
+            const Pack<V> x[2] = {a.x.load<V>(at(first)), a.x.load<V>(at(first + 1), TAPS > 1)};
+            UNROLLED for (int right = 0; right < (TAPS > 1 ? 2 : 1); right++) {
+                const Pack<V> output = function_value(a.function, affine(x[right], scale, shift));
+                UNROLLED for (int i = 0; i < V; i++) {
+                    if (first + right && !(output[i] > value[i])) continue;
+                    value[i] = output[i], chosen[i] = x[right][i];
+                    winners = (winners & ~(3u << 2 * i)) | (first + right) << 2 * i;
+                }
+            }
         }
     }
 };
@@ -44,11 +50,12 @@ __device__ inline void walk(const Activation& a) {
     const Share own = share_of<V>(a.pixels, a.channels);
     const int c = own.channel;
     const Pack<V> scale = a.scale.load_or<V>(1.0f, c), shift = a.shift.load_or<V>(0.0f, c), mean = a.mean.load_or<V>(0.0f, c);
-    const Pack<V> p = a.corrections.load_or<V>(0.0f, c), q = a.corrections.load_or<V>(0.0f, a.channels + c);
     Pack<V> plain = {}, weighted = {};
+#pragma unroll 1
     for (int pixel = own.first; pixel < own.end; pixel += own.lanes) {
-        Pack<V> g = DIRECTION == FORWARD ? Pack<V>{} : a.y.load<V>(pixel * a.y_pitch + c);
+        Pack<V> g = a.y.load<V>(pixel * a.y_pitch + c, DIRECTION != FORWARD && TAPS == 1);  // on its way beside x
         const Block<V, TAPS> block(a, pixel, c, scale, shift);
+        if (DIRECTION != FORWARD && TAPS > 1) g = a.y.load<V>(pixel * a.y_pitch + c);
         if constexpr (DIRECTION == FORWARD) {
             a.y.store(pixel * a.y_pitch + c, block.value);
         } else {
@@ -60,24 +67,27 @@ __device__ inline void walk(const Activation& a) {
             }
         }
         if constexpr (DIRECTION == BACKWARD) {
+            const Pack<V> p = a.corrections.load_or<V>(0.0f, c), q = a.corrections.load_or<V>(0.0f, a.channels + c);
             UNROLLED for (int tap = 0; tap < TAPS; tap++) {
-                Pack<V> dx;
+                Pack<V> dx, x = TAPS == 1 ? block.chosen : a.x.load<V>(block.at(tap));  // again, from the cache
                 UNROLLED for (int i = 0; i < V; i++) {
-                    const float correction = a.corrections ? p[i] * (block.x[tap][i] - mean[i]) + q[i] : 0.0f;
-                    dx[i] = (block.winner[i] == tap ? scale[i] * g[i] : 0.0f) + correction;
+                    const float correction = a.corrections ? p[i] * (x[i] - mean[i]) + q[i] : 0.0f;
+                    dx[i] = (block.wins(tap, i) ? scale[i] * g[i] : 0.0f) + correction;
                 }
-                a.dx.store(block.at[tap], dx);
+                a.dx.store(block.at(tap), dx);
             }
         }
     }
     if constexpr (DIRECTION == SUMS) write_partials(own, a.partials, a.channels, plain, weighted);
 }
 EACH_WIDTH(activate, Activation, walk<V, 1, FORWARD>)
-EACH_WIDTH(activate_sums, Activation, walk<V, 1, SUMS>)
-EACH_WIDTH(activate_backward, Activation, walk<V, 1, BACKWARD>)
-EACH_WIDTH(activate_pooled, Activation, walk<V, 4, FORWARD>)
-EACH_WIDTH(activate_pooled_sums, Activation, walk<V, 4, SUMS>)
-EACH_WIDTH(activate_pooled_backward, Activation, walk<V, 4, BACKWARD>)
+// These hold more for each channel. With four channels they fit 64 registers, so that four blocks hide each other's waits.
+#define LEAN(name, ...) TWO_WIDTHS(4, 4, name, Activation, __VA_ARGS__)
+LEAN(activate_sums, walk<V, 1, SUMS>)
+LEAN(activate_backward, walk<V, 1, BACKWARD>)
+LEAN(activate_pooled, walk<V, 4, FORWARD>)
+LEAN(activate_pooled_sums, walk<V, 4, SUMS>)
+LEAN(activate_pooled_backward, walk<V, 4, BACKWARD>)
 
 // Adds to dgamma and dshift, and gives the corrections. Any of those may be null, like `coefficients`, which are from
 // norm_coefficients. Blocks: (1, share of the channels).

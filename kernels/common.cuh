@@ -7,19 +7,21 @@
 
 constexpr int THREADS = 256;  // in every block
 
-// Without the 1, the compiler would spill registers to fit more blocks.
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1)
+// The number is of blocks that must fit a multiprocessor. Without one, the compiler would spill registers to fit more.
+#define KERNEL_WITH(BLOCKS) extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+#define KERNEL KERNEL_WITH(1)
 
 // Makes two kernels of a function template of V, the values that a thread takes at a time: name, and name_wide.
-#define EACH_WIDTH(name, Arguments, ...) \
-    KERNEL name(Arguments a) {           \
-        constexpr int V = 1;             \
-        __VA_ARGS__(a);                  \
-    }                                    \
-    KERNEL name##_wide(Arguments a) {    \
-        constexpr int V = WIDE;          \
-        __VA_ARGS__(a);                  \
+#define TWO_WIDTHS(WIDTH, BLOCKS, name, Arguments, ...) \
+    KERNEL_WITH(BLOCKS) name(Arguments a) {             \
+        constexpr int V = 1;                            \
+        __VA_ARGS__(a);                                 \
+    }                                                   \
+    KERNEL_WITH(BLOCKS) name##_wide(Arguments a) {      \
+        constexpr int V = WIDTH;                        \
+        __VA_ARGS__(a);                                 \
     }
+#define EACH_WIDTH(...) TWO_WIDTHS(WIDE, 1, __VA_ARGS__)
 
 // Tap (a, b) of output (i, j) reads input row i * stride_y + origin_y + a * step_y, and likewise for columns.
 // The same fields as Geometry in darknet_py/plan/correlation.py.
@@ -40,7 +42,7 @@ __device__ inline Pixel pixel_at(int index, int height, int width) {
 }
 
 __device__ inline bool inside(const Geometry& g, int row, int column) {
-    return row >= 0 && row < g.in_height && column >= 0 && column < g.in_width;
+    return (unsigned(row) < unsigned(g.in_height)) & (unsigned(column) < unsigned(g.in_width));
 }
 
 __device__ inline int ceil_div(int count, int size) { return count / size + (count % size > 0); }

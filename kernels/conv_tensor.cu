@@ -1,4 +1,4 @@
-// Convolution and its gradients as implicit products on the tensor cores, for sm_80 and later.
+// Convolution and its gradients as implicit products on the tensor cores, for sm_80 and later, and in fp16 sm_75.
 // Operands are halves, with whole CHUNKs of channels in each group: see conv_operands.cu. Limited by mma.sync.
 #include "epilogue.cuh"
 #include "patches.cuh"
@@ -13,15 +13,12 @@ struct TensorConvolution {
     int aligned;  // whether the output takes wide accesses
 };
 
-// Follows a column of the matrix of patches from stage to stage, without dividing.
-struct TapWalk {
-    int a = 0, b = 0, channel = 0;
-
-    __device__ void advance(const Geometry& g, int terms) {
-        for (channel += terms; channel >= g.channels; channel -= g.channels)
-            if (++b == g.taps_x) a++, b = 0;
-    }
-};
+// Moves a pixel on by `step`, which pixel_at made of a count, without dividing.
+__device__ inline void advance(Pixel& p, Pixel step, int height, int width) {
+    p = {p.image + step.image, p.row + step.row, p.column + step.column};
+    if (p.column >= width) p.column -= width, p.row++;
+    if (p.row >= height) p.row -= height, p.image++;
+}
 
 // Adds the threads' sums and squares over the block's rows. `space` is shared memory that the product is done with.
 template <class P, int N>
@@ -51,21 +48,25 @@ __device__ inline void convolve_tiles(const TensorConvolution& a) {
     const int tiles_across = ceil_div(g.filters, N), share = blockIdx.x / tiles_across, group = blockIdx.y;
     const int first_pixel = share * M, first_filter = blockIdx.x % tiles_across * N;
     const int pitch = ceil_div(g.filters, WARP_COLUMNS) * WARP_COLUMNS;
-    const unsigned short* weights = a.weights.halves() + group * depth * pitch + first_filter;
+    const Rows weights = {a.weights.halves(), group * depth * pitch + first_filter, pitch, 0, depth, pitch - first_filter};
 
-    Pixel corners[P::TileA::COPIES];
-    UNROLLED for (int copy = 0; copy < P::TileA::COPIES; copy++)
+    Pixel corners[P::TileA::COPIES];  // with the corner's offset in place of its image
+    UNROLLED for (int copy = 0; copy < P::TileA::COPIES; copy++) {
         corners[copy] = corner_of(g, min(first_pixel + P::TileA::own_row(copy), pixels - 1));
-    TapWalk walk;
-    walk.advance(g, P::TileA::own_column());
+        corners[copy].image = offset_of(g, corners[copy]) + group * g.channels;
+    }
+    // A term counts as a pixel does, with the tap's row, the tap's column and the channel for digits.
+    const Pixel step = pixel_at(TERMS, g.taps_x, g.channels);
+    Pixel term = pixel_at(P::TileA::own_column(), g.taps_x, g.channels);
+    const auto next_in_x = [&](int copy, int) -> Source {
+        const int down = term.image * g.step_y, across = term.row * g.step_x;
+        const unsigned offset = corners[copy].image + (down * g.in_width + across) * g.in_pitch + term.column;
+        const bool wanted = (term.image < g.taps_y) & inside(g, corners[copy].row + down, corners[copy].column + across);
+        if (copy == P::TileA::COPIES - 1) advance(term, step, g.taps_x, g.channels);
+        return {offset, wanted};
+    };
     P product;
-    product.run(stages, 0, depth, [&](typename P::Stage& stage, int k) {
-        const Tap tap = {walk.a * g.step_y, walk.b * g.step_x, group * g.channels + walk.channel};
-        UNROLLED for (int copy = 0; copy < P::TileA::COPIES; copy++)
-            stage.a.fetch(copy, a.x.halves(), walk.a < g.taps_y ? patch_offset(g, corners[copy], tap) : -1);
-        stage.b.fetch_rows(weights, pitch, k, depth, pitch - first_filter);
-        walk.advance(g, TERMS);
-    });
+    product.run(stages, a.x.halves(), next_in_x, weights);
 
     // The weights' columns are so ordered that a thread's eight are neighbouring filters.
     const int filter = first_filter + P::warp_column() + P::lane() % 4 * CHUNK, channel = group * g.filters + filter;
@@ -78,9 +79,10 @@ __device__ inline void convolve_tiles(const TensorConvolution& a) {
         }
     };
     if (!a.aligned) {
-        each_row([&](int offset, const Pack<CHUNK>& sums) {
-            UNROLLED for (int j = 0; j < CHUNK; j++)
-                if (filter + j < g.filters) Finisher<1>(a.out, channel + j).write(offset, filled<1>(sums[j]));
+        each_row([&](int offset, Pack<CHUNK> sums) {
+#pragma unroll 1
+            for (int j = 0; j < min(CHUNK, g.filters - filter); j++, sums = rotated(sums, 0.0f))
+                Finisher<1>(a.out, channel + j).write(offset, filled<1>(sums[0]));
         });
         return;
     }
@@ -100,13 +102,6 @@ struct TensorGradient {
     int share_size;         // in pixels: a multiple of TERMS
 };
 
-// Moves a pixel on by `step`, which pixel_at made of a count.
-__device__ inline void advance(Pixel& p, Pixel step, int height, int width) {
-    p = {p.image + step.image, p.row + step.row, p.column + step.column};
-    if (p.column >= width) p.column -= width, p.row++;
-    if (p.row >= height) p.row -= height, p.image++;
-}
-
 // result[tap, channel][filter] = patches^T @ dy. Blocks: (row tile * filter tiles + filter tile, group, share).
 template <int M, int N>
 __device__ inline void weight_gradient_tiles(const TensorGradient& a) {
@@ -116,21 +111,22 @@ __device__ inline void weight_gradient_tiles(const TensorGradient& a) {
     const int taps = g.taps_y * g.taps_x, depth = taps * g.channels, tiles_across = ceil_div(g.filters, N), group = blockIdx.y;
     const int first_row = blockIdx.x / tiles_across * M, first_filter = blockIdx.x % tiles_across * N;
     const int first = blockIdx.z * a.share_size, end = min(first + a.share_size, g.images * g.out_height * g.out_width);
-    const unsigned short* dy = a.dy.halves() + group * g.filters + first_filter;
+    const Rows dy = {a.dy.halves(), group * g.filters + first_filter, g.groups * g.filters, first, end, g.filters - first_filter};
 
     const int own_term = first_row + P::TileA::own_column();
     const Tap tap = tap_at(g, own_term, group);
     const Pixel step = pixel_at(P::TileA::ROW_STEP, g.out_height, g.out_width);
     Pixel pixel = pixel_at(first + P::TileA::own_row(0), g.out_height, g.out_width);
+    const int own_end = own_term < depth ? end - P::TileA::own_row(0) : 0;
+    const int top = g.origin_y + tap.down, left = g.origin_x + tap.across;
+    const auto next_in_x = [&](int copy, int k) -> Source {
+        const Pixel seen = {pixel.image, pixel.row * g.stride_y + top, pixel.column * g.stride_x + left};
+        advance(pixel, step, g.out_height, g.out_width);
+        const bool wanted = (k + copy * P::TileA::ROW_STEP < own_end) & inside(g, seen.row, seen.column);
+        return {unsigned(offset_of(g, seen) + tap.channel), wanted};
+    };
     P product;
-    product.run(stages, first, end, [&](typename P::Stage& stage, int k) {
-        UNROLLED for (int copy = 0; copy < P::TileA::COPIES; copy++) {
-            const bool wanted = own_term < depth && k + P::TileA::own_row(copy) < end;
-            stage.a.fetch(copy, a.x.halves(), wanted ? patch_offset(g, corner_of(g, pixel), tap) : -1);
-            advance(pixel, step, g.out_height, g.out_width);
-        }
-        stage.b.fetch_rows(dy, g.groups * g.filters, k, end, g.filters - first_filter);
-    });
+    product.run(stages, a.x.halves(), next_in_x, dy);
 
     UNROLLED for (int i = 0; i < 2 * P::PIECES_DOWN; i++) {
         const int row = first_row + P::row(i / 2, i % 2), channel = row % g.channels;
@@ -144,14 +140,11 @@ __device__ inline void weight_gradient_tiles(const TensorGradient& a) {
     }
 }
 
-// Two blocks share a multiprocessor, so that one multiplies while the other starts or ends.
-#define TILE_SHAPE(M, N)                                                                                                \
-    extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_tensor_##M##x##N(TensorConvolution a) {               \
-        convolve_tiles<M, N>(a);                                                                                        \
-    }                                                                                                                   \
-    extern "C" __global__ void __launch_bounds__(THREADS, 2) conv_backward_weights_tensor_##M##x##N(TensorGradient a) { \
-        weight_gradient_tiles<M, N>(a);                                                                                 \
-    }
+// From sm_80, two blocks share a multiprocessor, so that one multiplies while the other starts or ends.
+#define TENSOR_KERNEL KERNEL_WITH(HAS_ASYNC_COPIES ? 2 : 1)
+#define TILE_SHAPE(M, N)                                                                  \
+    TENSOR_KERNEL conv_tensor_##M##x##N(TensorConvolution a) { convolve_tiles<M, N>(a); } \
+    TENSOR_KERNEL conv_backward_weights_tensor_##M##x##N(TensorGradient a) { weight_gradient_tiles<M, N>(a); }
 TILE_SHAPE(128, 128)
 TILE_SHAPE(128, 64)
 TILE_SHAPE(128, 32)

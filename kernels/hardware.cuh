@@ -4,7 +4,8 @@
 
 #ifdef __CUDACC__
 
-#define HAS_TENSOR_CORES (PRECISION && __CUDA_ARCH__ >= 800)
+#define HAS_TENSOR_CORES (PRECISION && __CUDA_ARCH__ >= (PRECISION == 2 ? 750 : 800))
+#define HAS_ASYNC_COPIES (__CUDA_ARCH__ >= 800)
 
 #if PRECISION == 2
 #include <cuda_fp16.h>
@@ -32,6 +33,7 @@ __device__ inline float widen(unsigned short half) { return __uint_as_float(unsi
 #if HAS_TENSOR_CORES
 __device__ inline unsigned shared_address(const void* place) { return unsigned(__cvta_generic_to_shared(place)); }
 
+#if HAS_ASYNC_COPIES
 // Starts to copy 16 bytes to shared memory. Unless `wanted`, it reads nothing and writes zeros.
 __device__ inline void copy_async(void* target, const void* source, bool wanted) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
@@ -48,6 +50,11 @@ template <int PENDING>
 __device__ inline void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" : : "n"(PENDING) : "memory");
 }
+#else
+__device__ inline void commit_copies() {}
+template <int PENDING>
+__device__ inline void wait_for_copies() {}
+#endif
 
 // A warp loads four 8x8 matrices of halves. Lane l names row l % 8 of matrix l / 8.
 // From each matrix, lane l gets items 2 (l % 4) and the next of row l / 4 or, if TRANSPOSED, of that column.
@@ -69,10 +76,17 @@ __device__ inline void load_matrices(unsigned (&pairs)[4], const void* row) {
 // that start at a[g][t], a[g + 8][t], a[g][t + 8] and a[g + 8][t + 8]; at b[t][g] and b[t + 8][g], going down;
 // and at sums[g][t] and sums[g + 8][t].
 __device__ inline void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b_upper, unsigned b_lower) {
+#if __CUDA_ARCH__ < 800  // which takes eight terms at a time
+    for (int half = 0; half < 2; half++)
+        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                     : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half ? b_lower : b_upper));
+#else
     asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." HALF_TYPE "." HALF_TYPE
                  ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_upper), "r"(b_lower));
+#endif
 }
 #endif
 

@@ -22,10 +22,14 @@ __device__ inline Pixel corner_of(const Geometry& g, int index) {
     return corner_of(g, pixel_at(index, g.out_height, g.out_width));
 }
 
+__device__ inline int offset_of(const Geometry& g, Pixel input) {
+    return ((input.image * g.in_height + input.row) * g.in_width + input.column) * g.in_pitch;
+}
+
 // Where an entry lies in x, or -1 in the padding.
 __device__ inline int patch_offset(const Geometry& g, Pixel corner, Tap tap) {
     const int row = corner.row + tap.down, column = corner.column + tap.across;
-    return inside(g, row, column) ? ((corner.image * g.in_height + row) * g.in_width + column) * g.in_pitch + tap.channel : -1;
+    return inside(g, row, column) ? offset_of(g, {corner.image, row, column}) + tap.channel : -1;
 }
 
 template <int V>

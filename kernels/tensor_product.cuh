@@ -8,6 +8,12 @@ constexpr int TERMS = 32;         // in a stage
 constexpr int CHUNK = 8;          // halves in one copy, and in one row of an 8x8 matrix
 constexpr int WARP_COLUMNS = 32;  // of the product: four of the instruction's 16x8 pieces, side by side
 
+// Where a chunk lies in its tensor. One that is not wanted is zeros, and may have any offset.
+struct Source {
+    unsigned offset;
+    bool wanted;
+};
+
 // A matrix of halves in shared memory. Each row's chunks are shuffled so that eight rows use eight sets of banks.
 template <int ROWS, int COLUMNS>
 struct Tile {
@@ -19,23 +25,42 @@ struct Tile {
     __device__ static int own_column() { return threadIdx.x % CHUNKS * CHUNK; }
     __device__ static int own_row(int copy) { return threadIdx.x / CHUNKS + copy * ROW_STEP; }
 
-    __device__ uint4* at(int row, int column) {
-        return chunks + row * CHUNKS + (column / CHUNK ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8));
+    __device__ static unsigned place(unsigned row, unsigned column) {  // in bytes
+        return 16 * (row * CHUNKS + (column / CHUNK ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8)));
     }
 
-    // From source[offset], or zeros if that is negative.
-    __device__ void fetch(int copy, const unsigned short* source, int offset) {
-        if (ROWS % ROW_STEP == 0 || own_row(copy) < ROWS)
-            copy_async(at(own_row(copy), own_column()), source + max(offset, 0), offset >= 0);
+    // `down` is a multiple of 8, and `across` has no bit in common with the column of `start`, which is a place.
+    __device__ uint4* at(unsigned start, int down, int across = 0) {
+        return reinterpret_cast<uint4*>(reinterpret_cast<char*>(chunks + down * CHUNKS) + (start ^ 2 * across));
     }
+    __device__ uint4* own_chunk(int copy) { return at(place(own_row(0), own_column()), copy * ROW_STEP); }
 
-    // The rows from `first` of a plain matrix, with zeros from row `end` and column `columns` on.
-    __device__ void fetch_rows(const unsigned short* matrix, int pitch, int first, int end, int columns) {
-        UNROLLED for (int copy = 0; copy < COPIES; copy++) {
-            const int row = first + own_row(copy);
-            fetch(copy, matrix, row < end && own_column() < columns ? row * pitch + own_column() : -1);
-        }
+    __device__ static bool has(int copy) { return ROWS % ROW_STEP == 0 || own_row(copy) < ROWS; }
+
+#if HAS_ASYNC_COPIES
+    struct Transit {};
+    __device__ void fetch(Transit&, int copy, const unsigned short* tensor, Source source) {
+        if (has(copy)) copy_async(own_chunk(copy), tensor + source.offset, source.wanted);
     }
+    __device__ void land(const Transit&) {}
+#else
+    struct Transit {  // the chunks wait in registers while another stage is multiplied
+        uint4 chunks[COPIES];
+    };
+    __device__ void fetch(Transit& transit, int copy, const unsigned short* tensor, Source source) {
+        transit.chunks[copy] = has(copy) && source.wanted ? *reinterpret_cast<const uint4*>(tensor + source.offset) : uint4{};
+    }
+    __device__ void land(const Transit& transit) {
+        UNROLLED for (int copy = 0; copy < COPIES; copy++)
+            if (has(copy)) *own_chunk(copy) = transit.chunks[copy];
+    }
+#endif
+};
+
+// B: the rows from `first` to `end` of a plain matrix at matrix[start], with zeros after them and from column `columns` on.
+struct Rows {
+    const unsigned short* matrix;
+    int start, pitch, first, end, columns;
 };
 
 // sums[M][N] = A @ B. The tiles of B are [term][N]. Those of A are [M][term] or, if TRANSPOSED, [term][M].
@@ -61,34 +86,46 @@ struct Product {
     __device__ static int row(int piece, int lower) { return warp_row() + 16 * piece + 8 * lower + lane() / 4; }
     __device__ static int column(int piece) { return warp_column() + 8 * piece + lane() % 4 * 2; }
 
-    // fetch(stage, k) starts the copies of the terms from k. It is called for each k in turn.
-    template <class Fetch>
-    __device__ void run(Stage (&stages)[STAGES], int first, int end, Fetch fetch) {
-        UNROLLED for (int ahead = 0; ahead < STAGES - 1; ahead++) {
-            if (first + ahead * TERMS < end) fetch(stages[ahead], first + ahead * TERMS);
-            commit_copies();  // even none, so that the groups keep count of the stages
-        }
-        int current = 0, spent = STAGES - 1;
-        for (int k = first; k < end; k += TERMS) {
-            wait_for_copies<STAGES - 2>();
-            __syncthreads();  // the current stage is whole, and nobody still reads the spent one
-            if (k + (STAGES - 1) * TERMS < end) fetch(stages[spent], k + (STAGES - 1) * TERMS);
+    // next_in_a(copy, k) gives the Source of this thread's chunk of the terms from k. It is called for each in turn.
+    template <class Next>
+    __device__ void run(Stage (&stages)[STAGES], const unsigned short* a, Next next_in_a, const Rows& b) {
+        typename TileA::Transit of_a;
+        typename TileB::Transit of_b;
+        const int b_end = TileB::own_column() < b.columns ? b.end - TileB::own_row(0) : 0;
+        const unsigned b_start = b.start + TileB::own_row(0) * b.pitch + TileB::own_column();
+        const auto fetch = [&](Stage& stage, int k) {
+            UNROLLED for (int copy = 0; copy < TileA::COPIES; copy++) stage.a.fetch(of_a, copy, a, next_in_a(copy, k));
+            UNROLLED for (int copy = 0; copy < TileB::COPIES; copy++) {
+                const unsigned offset = unsigned(k + copy * TileB::ROW_STEP) * b.pitch + b_start;
+                stage.b.fetch(of_b, copy, b.matrix, {offset, k + copy * TileB::ROW_STEP < b_end});
+            }
             commit_copies();
-            UNROLLED for (int term = 0; term < TERMS; term += 16) add_sixteen(stages[current], term);
-            spent = current;
-            current = current + 1 == STAGES ? 0 : current + 1;
-        }
+        };
+        const auto land = [&](Stage& stage) { stage.a.land(of_a), stage.b.land(of_b); };
+        UNROLLED for (int ahead = 0; ahead < STAGES - 1; ahead++) fetch(stages[ahead], b.first + ahead * TERMS), land(stages[ahead]);
+        // A whole turn of the ring is unrolled, so that a stage's place is a constant in each instruction.
+        for (int k = b.first; k < b.end;)
+            UNROLLED for (int current = 0; current < STAGES; current++, k += TERMS) {
+                if (k >= b.end) break;
+                Stage& spent = stages[(current + STAGES - 1) % STAGES];
+                wait_for_copies<STAGES - 2>();
+                __syncthreads();  // the current stage is whole, and nobody still reads the spent one
+                fetch(spent, k + (STAGES - 1) * TERMS);
+                UNROLLED for (int term = 0; term < TERMS; term += 16) add_sixteen(stages[current], term);
+                land(spent);
+            }
+        wait_for_copies<0>();  // the last stages are zeros, which must not land on the space's next use
     }
 
     __device__ void add_sixteen(Stage& stage, int term) {
         unsigned a[4], b[2][4];
         const int down = lane() % 16, across = lane() / 16 * 8;  // the four matrices go down first, then across
-        UNROLLED for (int j = 0; j < 2; j++)
-            load_matrices<true>(b[j], stage.b.at(term + down, warp_column() + 16 * j + across));
+        const unsigned in_b = TileB::place(down, warp_column() + across);
+        const unsigned in_a = TRANSPOSED ? TileA::place(across + down % 8, warp_row() + down / 8 * 8)
+                                         : TileA::place(warp_row() + down, across);
+        UNROLLED for (int j = 0; j < 2; j++) load_matrices<true>(b[j], stage.b.at(in_b, term, 16 * j));
         UNROLLED for (int i = 0; i < PIECES_DOWN; i++) {
-            const int top = warp_row() + 16 * i;
-            load_matrices<TRANSPOSED>(a, TRANSPOSED ? stage.a.at(term + across + down % 8, top + down / 8 * 8)
-                                                    : stage.a.at(top + down, term + across));
+            load_matrices<TRANSPOSED>(a, TRANSPOSED ? stage.a.at(in_a, term, 16 * i) : stage.a.at(in_a, 16 * i, term));
             UNROLLED for (int j = 0; j < 4; j++) multiply_add(sums[i][j], a, b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
         }
     }

@@ -1,4 +1,4 @@
-// Reading and writing tensors that are floats or halves, one value or 16 bytes at a time. Arithmetic is always float.
+// Reading and writing tensors that are floats or halves, one value or up to 16 bytes at a time. Arithmetic is always float.
 #pragma once
 
 #include "hardware.cuh"
@@ -28,6 +28,14 @@ __device__ inline Pack<V> affine(Pack<V> x, const Pack<V>& scale, const Pack<V>&
     return x;
 }
 
+// Without its first value, and with a new last one. A loop that is not unrolled cannot index registers.
+template <int V>
+__device__ inline Pack<V> rotated(Pack<V> pack, float last) {
+    UNROLLED for (int i = 1; i < V; i++) pack[i - 1] = pack[i];
+    pack[V - 1] = last;
+    return pack;
+}
+
 // A tensor's address, plus 1 if it holds halves. It may be null.
 template <bool MAY_BE_HALVES>
 struct Address {
@@ -50,6 +58,10 @@ struct Address {
             const unsigned short half = wanted && has_halves() ? halves()[at] : 0;
             const float whole = wanted && !has_halves() ? floats()[at] : 0.0f;
             pack[0] = has_halves() ? widen(half) : whole;
+        } else if constexpr (V == 4 && MAY_BE_HALVES) {
+            const uint2 half = wanted && has_halves() ? *reinterpret_cast<const uint2*>(halves() + at) : uint2{};
+            pack = Address<false>{tagged}.load<V>(at, wanted && !has_halves());
+            if (has_halves()) pack = {widen(half.x), widen(half.x >> 16), widen(half.y), widen(half.y >> 16)};
         } else {
             const uint4* start = reinterpret_cast<const uint4*>(has_halves() ? tagged - 1 + 2ll * at : tagged + 4ll * at);
             const uint4 first = wanted ? start[0] : uint4{}, second = V > 4 && wanted && !has_halves() ? start[1] : uint4{};
@@ -79,7 +91,8 @@ struct Address {
         } else if (has_halves()) {
             unsigned pairs[4] = {};
             UNROLLED for (int i = 0; i < V; i += 2) pairs[i / 2] = pack_pair(pack[i], pack[i + 1]);
-            *reinterpret_cast<uint4*>(halves() + at) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+            if constexpr (V == 4) *reinterpret_cast<uint2*>(halves() + at) = {pairs[0], pairs[1]};
+            else *reinterpret_cast<uint4*>(halves() + at) = {pairs[0], pairs[1], pairs[2], pairs[3]};
         } else {
             UNROLLED for (int i = 0; i < V; i += 4)
                 *reinterpret_cast<float4*>(floats() + at + i) = {pack[i], pack[i + 1], pack[i + 2], pack[i + 3]};

@@ -49,7 +49,7 @@ def check(
     )
     if data:
         saved, options = preflight.earlier_run(parsed, weights, options)
-    task = setup.task(parsed, faults)
+    task = setup.task(parsed, faults, training=True)
     model, s, memory_faults = task.model, task.settings, list[str]()
     report = CheckReport(
         summary=layer_table(model),

@@ -90,10 +90,12 @@ class _Images:
             raise DarknetError(f"{item}: holds no images.")
         return list(map(str, [path for path in found if not self._is_output(path)] or found))
 
-    def infer(self, task: Task, paths: list[str], hold_pixels: bool = False) -> Iterator[tuple[str, Inferred, float]]:
+    def infer(
+        self, task: Task, paths: list[str], hold_pixels: bool = False, thresh: float | None = None
+    ) -> Iterator[tuple[str, Inferred, float]]:
         """Each with the milliseconds that it took."""
         began = time.perf_counter()
-        for inferred in task.infer(paths, hold_pixels, self.fail if self.several else None):
+        for inferred in task.infer(paths, hold_pixels, self.fail if self.several else None, thresh=thresh):
             yield str(inferred.source), inferred, 1e3 * (time.perf_counter() - began)
             began = time.perf_counter()
 
@@ -155,7 +157,7 @@ def detect_files(
     task.remark_on_names()
     with JsonList(wishes.out) as entries, Painter() as painter:
         for paths in _checked_groups(images, outputs, wishes.out, claim):
-            for path, inferred, milliseconds in images.infer(task, paths, hold_pixels=bool(gallery)):
+            for path, inferred, milliseconds in images.infer(task, paths, bool(gallery), thresh):
                 found = task.shown(inferred, thresh, nms)
                 if wishes.out:
                     entries.append({"frame_id": entries.count + 1, "filename": path, "objects": as_json(found)})

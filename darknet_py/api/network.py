@@ -180,7 +180,7 @@ class Network:
         """Each box and class that scores above `thresh`, best first; for a list of images, a list of those."""
         require_ranges(thresh=thresh, nms=nms)
         task = self._as(Detect)
-        results = [task.detections(inferred, thresh, nms) for inferred in task.infer(_listed(image))]
+        results = [task.detections(inferred, thresh, nms) for inferred in task.infer(_listed(image), thresh=thresh)]
         return results if isinstance(image, list | tuple) else results[0]
 
     def draw(self, image: Image, detections: Sequence[Detection] | None = None) -> np.ndarray:

@@ -26,11 +26,14 @@ class Setup:
     def read(self, cfg: FilePath) -> Cfg:
         return read_cfg(find_cfg(Path(cfg)), self.overrides)
 
-    def task(self, cfg: Cfg, faults: list[str] | None = None, team: Team = ALONE) -> Task:
+    def task(self, cfg: Cfg, faults: list[str] | None = None, team: Team = ALONE, training: bool = False) -> Task:
         """Its engine has no weights yet. Faults that the layers can be read past go to `faults`, if that is given."""
         device = f"cuda:{self.gpus[team.local_rank % len(self.gpus)]}" if self.gpus else self.device
-        backend = open_backend(device, self.precision, team.local_rank)
-        return task_for(Engine(Model(cfg, faults=faults), backend))
+        backend = open_backend(device, self.precision, team.local_rank, training)
+        engine = Engine(Model(cfg, faults=faults), backend)
+        if (self.precision, backend.precision, training) == ("auto", "fp16", False):
+            engine.wider = lambda: open_backend(device, "fp32")
+        return task_for(engine)
 
 
 @overload

@@ -100,7 +100,7 @@ def open_job(
         ranks.share_subdivisions(parsed.net, team)
     if saved and setup.precision == "auto":  # version 1 knew only fp32 as a default
         setup = replace(setup, precision=saved.conditions.machine["precision"] if saved.conditions else "fp32")
-    task = setup.task(parsed, faults, team)
+    task = setup.task(parsed, faults, team, training=True)
     if observer:
         observer.built(layer_table(task.model))
     if team.leads:

@@ -53,7 +53,7 @@ def detect_video(
         closing(video.frames(wishes.stop)) as frames,
         suppress(GeneratorExit),  # a caller that leaves its loop early gets whole files
     ):
-        for inferred in task.infer(frames):
+        for inferred in task.infer(frames, thresh=thresh):
             found, seconds = task.shown(inferred, thresh, nms), entries.count / video.rate
             entry = {"frame_id": entries.count + 1, "filename": video.name, "seconds": round(seconds, 3)}
             entries.append(entry | {"objects": as_json(found) if out else []})

@@ -1,33 +1,26 @@
 """A model on a backend: its parameters, and plans that run it for inference."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.engine.inference_plan import InferencePlan, Outputs, Wanted, all_finite
 from darknet_py.formats.weights import open_weights, weights_chunks
 from darknet_py.layers.layer import Mode
 from darknet_py.layers.loading import layers_covered, split_weights
 from darknet_py.layers.model import Model
 from darknet_py.plan.backend import Backend, Memory
 from darknet_py.plan.executable import Executable
-from darknet_py.plan.fusion import elide_copies, fuse, prune
-from darknet_py.plan.graph import Graph
-from darknet_py.plan.tensor import Tensor
 from darknet_py.support import storage
-from darknet_py.support.errors import DarknetError
+from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.workers import fork_safe_lock
 
 PLANS_KEPT = 3  # for a full batch, a last short one, and a single image
 MOST_IMAGES = 64  # in a pass of inference: more gain nothing
-PASS_FLOATS = 1 << 23  # inference takes as many images at a time as keep its largest tensor under this
-
-
-class InferencePlan(NamedTuple):
-    executable: Executable
-    input: Tensor
-    outputs: list[Tensor]
+# Inference takes as many images at a time as keep its largest tensor under this, on a CPU and on a GPU.
+PASS_FLOATS, GPU_PASS_FLOATS = 1 << 23, 1 << 27
 
 
 class Engine:
@@ -36,8 +29,11 @@ class Engine:
         self.model, self.settings, self.backend = model, model.settings, backend
         self.seen = 0  # images trained on
         largest = max(max(layer.x.size, layer.y.size) for layer in model.layers)
-        self.batch_size = max(1, min(MOST_IMAGES, PASS_FLOATS // largest))  # that inference runs at a time
-        self._plans: dict[tuple[Mode, tuple[int, ...], bool], InferencePlan] = {}
+        room = min(GPU_PASS_FLOATS, backend.capacity() // 128) if backend.apart else PASS_FLOATS
+        self.batch_size = max(1, min(MOST_IMAGES, room // largest))  # that inference runs at a time
+        self.wider: Callable[[], Backend] | None = None  # to turn to, if inference overflows
+        self._plans: dict[tuple[Mode, Wanted], InferencePlan] = {}
+        self._running: Callable[[], Outputs] | None = None  # waits for the latest pass
         self._prepared: set[Executable] = set()
         self._lock = fork_safe_lock()
 
@@ -97,37 +93,58 @@ class Engine:
 
         A head's is its raw input or, if `activated`, what its `activate_in_plan` makes of that.
         """
-        parts = []
-        with self._lock:
-            for first in range(0, len(images), self.batch_size):
-                batch = images[first : first + self.batch_size]
-                executable, x, outputs = self._plan(Mode(*batch.shape[:3]), tuple(layers), activated)
-                executable.send(x, batch)
-                executable.stages[0]()
-                arrivals = [executable.receive(y) for y in outputs]
-                parts.append([wait().copy() for wait in arrivals])
+        starts = range(0, len(images), self.batch_size)
+        waits = [self.begin(images[first : first + self.batch_size], layers, activated) for first in starts]
+        parts = [wait() for wait in waits]
         return parts[0] if len(parts) == 1 else [np.concatenate(outputs) for outputs in zip(*parts, strict=True)]
 
-    def _plan(self, mode: Mode, layers: tuple[int, ...], activated: bool) -> InferencePlan:
-        if not (plan := self._plans.pop(key := (mode, layers, activated), None)):
+    def begin(
+        self, batch: np.ndarray, layers: Sequence[int], activated: bool = False, thresh: float | None = None
+    ) -> Callable[[], Outputs]:
+        """Starts one pass as `infer` would, and returns the function that waits for it.
+
+        A GPU uploads it while the pass before runs. With `thresh`, its heads may give only Slots that could pass that.
+        """
+        with self._lock:
+            apart, narrow = self.backend.apart, self.wider is not None
+            plan = self._plan(Mode(*batch.shape[:3]), Wanted(tuple(layers), activated, apart and thresh is not None))
+            plan.executable.send(plan.model.input, batch, overlap=self._running is not None)
+            self._collect()
+            self._running = fetch = functools.cache(plan.launch(thresh or 0.0))
+            if not apart:
+                self._collect()
+
+        def wait() -> Outputs:
+            with self._lock:
+                if self._running is fetch:
+                    self._collect()
+                if not narrow or all_finite(fetch()):
+                    return fetch()
+                self._widen()
+            return self.begin(batch, layers, activated, thresh)()
+
+        return wait
+
+    def _collect(self) -> None:
+        running, self._running = self._running, None
+        if running:
+            running()
+
+    def _widen(self) -> None:
+        if self.wider:
+            remark(f"The network's values overflow {self.backend.precision}, so it goes on in fp32.")
+            values, self.backend, self.wider = self.read_values(), self.wider(), None
+            self.load_values(values, self.seen)
+
+    def _plan(self, mode: Mode, wanted: Wanted) -> InferencePlan:
+        if not (plan := self._plans.pop((mode, wanted), None)):
             while len(self._plans) >= PLANS_KEPT:
                 self._prepared.discard(self._plans.pop(next(iter(self._plans))).executable)
-            plan = self._new_plan(*key)
-        self._plans[key] = plan  # the most recently used comes last
+            plan = InferencePlan(self.backend, self.model.for_mode(mode), wanted)
+            self.require_memory(self.model.floats + plan.executable.floats)
+            self.start(plan.executable, plan.model, {})
+        self._plans[mode, wanted] = plan  # the most recently used comes last
         if plan.executable not in self._prepared:
             plan.executable.prepare()
             self._prepared.add(plan.executable)
         return plan
-
-    def _new_plan(self, mode: Mode, layers: tuple[int, ...], activated: bool) -> InferencePlan:
-        model, ending = self.model.for_mode(mode), Graph()
-        outputs = [
-            layer.head.activate_in_plan(ending, layer.y) if activated and layer.head else layer.y
-            for layer in (model.layers[index] for index in layers)
-        ]
-        ops = fuse(prune([model.graph.ops + ending.ops], outputs)[0], outputs, training=False)
-        ops = elide_copies(ops, [model.input, *outputs])
-        executable = Executable(self.backend, [ops], [model.input, *outputs, *model.graph.constants])
-        self.require_memory(self.model.floats + executable.floats)
-        self.start(executable, model, {})
-        return InferencePlan(executable, model.input, outputs)

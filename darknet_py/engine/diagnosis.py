@@ -27,7 +27,7 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
     for position, ((*_, op), stage) in enumerate(zip(executable.primitives, executable.stages, strict=True)):
         direction = "forward" if position < len(plan.forward) else "backward"
         if position == len(plan.forward):
-            list(plan.head_losses(executable, now, engine.seen))
+            plan.head_losses(executable, now, engine.seen)
         stage()
         for tensor in (tensor for tensor in op.outputs() if tensor.dense):
             magnitude = float(np.abs(executable.read(tensor)).max())

@@ -96,4 +96,20 @@ def small_network(backend: Backend) -> dict[str, np.ndarray]:
         for layer in reversed(layers)
         if layer.parameters
     }
-    return {"the loss": np.array([loss]), **changes, "the output": output}
+    return {"the loss": np.array([loss]), **changes, "the output": output, **_small_detector(backend)}
+
+
+def _small_detector(backend: Backend) -> dict[str, np.ndarray]:
+    engine = Engine(Model(read_cfg(shipped("cfg") / "self-check-detector.cfg")), backend)
+    engine.load(None)
+    s, before, random = engine.settings, engine.read_values(), np.random.default_rng(2)
+    raw = random.integers(-16, 16, (s.batch, s.height, s.width, s.channels)).astype(np.float32) / 8
+    truth = random.uniform((0, 0.2, 0.2, 0.1, 0.1), (2, 0.8, 0.8, 0.4, 0.4), (s.batch, 6, 5))
+    loss, head = Learner(engine).step(raw, truth).loss, engine.model.layers[0].head
+    assert head
+    boxes = np.concatenate([head.candidates(own, 0.6) for own in engine.begin(raw, [0], thresh=0.6)()[0]])
+    return {
+        "the detector's loss": np.array([loss]),
+        "the detector's update": engine.read_values() - before,
+        "the detector's boxes": boxes.sum(0),
+    }

@@ -18,6 +18,7 @@ from darknet_py.plan.graph import Pass
 from darknet_py.support.errors import GpuFullError
 from darknet_py.support.team import ALONE, Team
 
+USUAL_BOXES = 64  # for each image, that a plan has room for at first
 Truth = Sequence[Any] | np.ndarray
 Batch = tuple[np.ndarray, Truth]
 
@@ -61,6 +62,7 @@ class Learner:
         self._freezer = Freezer(engine.model.training())
         self._sums = GradientSums(team, self.state["pending"])
         self._bound: tuple[StepPlan, Executable] | None = None
+        self._most_boxes = USUAL_BOXES * engine.settings.batch // engine.settings.subdivisions
         self._already_fed: np.ndarray | None = None  # a batch whose first pass has its images
 
     @property
@@ -78,7 +80,12 @@ class Learner:
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
         mini, kind = s.batch // s.subdivisions, (images.shape, images.dtype)
         height, width = images.shape[1:3]
-        shape = StepShape(mini, height, width, images.dtype == np.uint8, self._freezer.at(n), self.scale)
+        for at in range(0, len(truth) if engine.model.heads else 0, mini):
+            if (boxes := sum(map(len, truth[at : at + mini]))) > self._most_boxes:
+                self._most_boxes = 2 * boxes  # with some to spare, since the plan is made anew
+        shape = StepShape(
+            mini, height, width, images.dtype == np.uint8, self._freezer.at(n), self.scale, self._most_boxes
+        )
         plan, executable = self._plan(shape)
         total, reports = self._add_gradients(plan, executable, images, truth)
         diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
@@ -128,11 +135,12 @@ class Learner:
             plan.feed_rest(executable, now)
             forward()
             arrivals = [executable.receive(costs) for costs in plan.costs]
-            heads = list(plan.head_losses(executable, now, self.iteration * s.batch + done))
+            head_losses = plan.head_losses(executable, now, self.iteration * s.batch + done)
             for stage, bucket in zip(backward, plan.buckets, strict=True):
                 stage()
                 if done == places.stop:
                     self._sums.begin(bucket)
+            heads = head_losses()
             costs = [head.cost for head in heads] + [float(wait().sum(dtype=np.float64)) for wait in arrivals]
             # Darknet prints the mean of its heads' costs, and FlowNet the sum over its scales.
             total += sum(costs) / (1 if plan.model.flow_losses else max(len(costs), 1))

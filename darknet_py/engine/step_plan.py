@@ -1,6 +1,6 @@
 """The primitives of one training step at one input size, and how the host drives a pass through them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from darknet_py.engine.schedule import Freeze
 from darknet_py.engine.sharing import buckets
 from darknet_py.engine.updater import Updater
 from darknet_py.heads.head import HeadLoss
-from darknet_py.layers.layer import Mode
+from darknet_py.layers.layer import Layer, Mode
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import elide_copies, fuse, prune
 from darknet_py.plan.gradients import backward_pass
@@ -27,6 +27,7 @@ class StepShape(NamedTuple):
     from_bytes: bool
     freeze: Freeze
     scale: LossScale
+    most_boxes: int = 1  # in the truth of one pass
 
 
 class StepPlan:
@@ -42,6 +43,11 @@ class StepPlan:
             self.input = Tensor.new(*model.input.shape, dtype=DType.UINT8)
             ops.insert(0, BytesToFloats(self.input, model.input))
         self._head_deltas = {layer: Tensor.new(*layer.y.shape) for layer in model.heads}
+        built, self._totals = len(model.graph.ops), dict[Layer, Tensor]()
+        for layer, delta in self._head_deltas.items():
+            model.graph.layer = layer.index
+            if layer.head and (totals := layer.head.loss_in_plan(model.graph, layer.y, delta, shape.most_boxes)):
+                self._totals[layer] = totals
         ops += [
             Seed(layer.y, delta, shape.scale.value, layer=layer.index)
             for layer, delta in self._head_deltas.items()
@@ -52,7 +58,8 @@ class StepPlan:
         forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *model.graph.feeds])
         backward = backward_pass(forward, updater.trained, shape.freeze.backward_from)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
-        self.forward, self.backward = prune([forward, backward], results)
+        results += self._totals.values()
+        self.forward, self.backward = prune([forward + model.graph.ops[built:], backward], results)
         first = min((tensor.buffer.start for tensor in updater.trained), default=model.floats)
         self.buckets = buckets(self.backward, model.layers if shared else [], model.floats, first)
         update = updater.op
@@ -73,11 +80,14 @@ class StepPlan:
         for tensor, make in self.model.graph.feeds.items():
             executable.send(tensor, make(now))
 
-    def head_losses(self, executable: Executable, now: Pass, seen: int) -> Iterator[HeadLoss]:
-        """Gives each detection head its delta."""
-        raws = [executable.receive(layer.y) for layer in self._head_deltas]
-        for (layer, delta), raw in zip(self._head_deltas.items(), raws, strict=True):
-            assert layer.head
-            with np.errstate(all="ignore"), executable.sending(delta) as deltas:  # the caller reports a non-finite cost
-                loss = layer.head.loss(raw(), now.truth, seen, deltas)
-            yield loss
+    def head_losses(self, executable: Executable, now: Pass, seen: int) -> Callable[[], list[HeadLoss]]:
+        """Gives their deltas to the heads whose loss is on the host. The function waits for the others' totals."""
+        arrivals = {layer: executable.receive(self._totals.get(layer, layer.y)) for layer in self._head_deltas}
+        on_host = {}
+        for layer, delta in self._head_deltas.items():
+            if layer.head and layer not in self._totals:
+                with np.errstate(all="ignore"), executable.sending(delta) as deltas:  # the caller reports NaN
+                    on_host[layer] = layer.head.loss(arrivals[layer](), now.truth, seen, deltas)
+        return lambda: [
+            on_host.get(layer) or layer.head.summed_up(wait()) for layer, wait in arrivals.items() if layer.head
+        ]

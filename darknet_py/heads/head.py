@@ -16,6 +16,7 @@ import numpy as np
 from darknet_py.formulas.activations import logistic
 from darknet_py.formulas.maths import Real
 from darknet_py.plan.graph import Graph
+from darknet_py.plan.primitives import Sift
 from darknet_py.plan.tensor import Shape, Tensor
 
 NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
@@ -24,6 +25,14 @@ NMS_KINDS = ("default", "greedynms", "diounms", "cornersnms")
 class HeadLoss(NamedTuple):
     cost: float
     report: str  # Darknet's line about this pass
+
+
+class Slots(NamedTuple):
+    """Some of one image's raw input."""
+
+    numbers: np.ndarray  # in the order that the slots lie in
+    entries: np.ndarray  # [slot][entry]
+    shape: Shape  # of the whole
 
 
 class Decoded(NamedTuple):
@@ -63,13 +72,28 @@ class Head(ABC):
     def decode(self, raw: Real, shape: Shape) -> Decoded:
         """Every slot of every image. `raw` is an array or the exporter's stand-in, and `shape` is that of one image."""
 
-    def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:
+    def sift(self, raw: Tensor) -> Sift | None:
+        """What picks the Slots that `candidates` could want, if it takes those."""
+        return None
+
+    def sift_limit(self, thresh: float) -> float:
+        raise NotImplementedError
+
+    def candidates(self, raw: np.ndarray | Slots, thresh: float) -> np.ndarray:
         """For one image."""
+        assert isinstance(raw, np.ndarray)
         return self.decode(raw[None], raw.shape).rows(thresh)
 
     @abstractmethod
     def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
         """Overwrites `deltas`, which is dense and shaped like `raw`."""
+
+    def loss_in_plan(self, graph: Graph, raw: Tensor, deltas: Tensor, most_boxes: int) -> Tensor | None:
+        """Emits what `loss` does, if it can, and returns the totals for `summed_up`."""
+        return None
+
+    def summed_up(self, totals: np.ndarray) -> HeadLoss:
+        raise NotImplementedError
 
 
 def slot_places(rows: int, columns: int, slots: int) -> np.ndarray:

@@ -81,8 +81,9 @@ def _axis_deltas(
     disjoint = shared_w <= 0 or shared_h <= 0
     diagonal = enclosing_w**2 + enclosing_h**2
     distance = (box[0] - truth[0]) ** 2 + (box[1] - truth[1]) ** 2
-    centre = size = 0.0
-    for side in (-1.0, 1.0):  # the left and right edges
+    centre, size = 0.0, 0.0
+    for edge in range(2):  # left and right
+        side = 2.0 * edge - 1.0
         beyond = side * (box[0] - truth[0]) + (box[2] - truth[2]) / 2
         d_shared = side * shared_h * (beyond < 0)
         d_enclosing = side * enclosing_h * (beyond > 0)
@@ -91,7 +92,7 @@ def _axis_deltas(
         if kind == GIOU:
             pull += (enclosing * d_union - union * d_enclosing) / enclosing**2
         centre, size = centre + pull, size + side * pull
-        if kind in (DIOU, CIOU):
+        if kind == DIOU or kind == CIOU:  # noqa: SIM109  (this is also rendered as CUDA)
             spread = enclosing_w * (beyond > 0) * distance / diagonal**2
             centre = centre + (truth[0] - box[0]) / diagonal - 2 * side * spread
             size = size + spread

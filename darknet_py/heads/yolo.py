@@ -1,19 +1,24 @@
 """The [yolo] and [Gaussian_yolo] heads."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from darknet_py.formulas.maths import Real
-from darknet_py.heads.head import Decoded, Head, HeadLoss, sigmoid, slot_places
+from darknet_py.heads.head import Decoded, Head, HeadLoss, Slots, sigmoid, slot_places
 from darknet_py.heads.overlap import GIOU, MSE
 from darknet_py.heads.yolo_boxes import YoloRules, box_centre, box_size, stretched
-from darknet_py.heads.yolo_loss import YoloPass, yolo_loss
+from darknet_py.heads.yolo_loss import YoloLoss, yolo_loss
 from darknet_py.jit.pool import run
-from darknet_py.jit.simd import Floats, Longs
 from darknet_py.plan.graph import Graph
-from darknet_py.plan.tensor import Shape, Tensor
+from darknet_py.plan.primitives import Sift
+from darknet_py.plan.tensor import DType, Shape, Tensor
+
+
+def _starts(truth: Sequence[np.ndarray]) -> np.ndarray:
+    return np.cumsum([0, *map(len, truth)], dtype=np.int32)
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,6 @@ class Yolo(Head):
     mask: np.ndarray  # int64: the anchor of each slot
     class_weights: np.ndarray
     class_map: np.ndarray | None  # renumbers the classes of the truth
-    delta_normalizer: float
     show_details: bool
 
     def _chances(self, entries: Real) -> Real:
@@ -44,11 +48,22 @@ class Yolo(Head):
         places = slot_places(shape[0], shape[1], len(self.mask))
         return self._decode(np.reshape(raw, (-1, len(places), shape[2] // len(self.mask))), places, shape)
 
-    def candidates(self, raw: np.ndarray, thresh: float) -> np.ndarray:
+    def sift(self, raw: Tensor) -> Sift:
+        slots = raw.reshape(raw.shape[0], -1, raw.channels // len(self.mask))
+        rows = Tensor.new(slots.size // slots.channels, 1 + slots.channels)
+        return Sift(slots, Tensor.new(1), Tensor.new(raw.shape[0]), rows, 4 * self.rules.step, layer=self.index)
+
+    def sift_limit(self, thresh: float) -> float:
+        below = thresh * 0.999  # so that rounding loses none
+        return below if self.rules.new_coords else math.log(below / (1 - below)) if below > 0 else -math.inf
+
+    def candidates(self, raw: np.ndarray | Slots, thresh: float) -> np.ndarray:
         """Nearly every slot is background, so only those with enough objectness are decoded."""
-        slots = raw.reshape(*raw.shape[:2], len(self.mask), -1)
-        row, column, slot = found = np.nonzero(self._chances(slots[..., 4 * self.rules.step]) > thresh)
-        return self._decode(slots[found], np.column_stack([column, row, slot]), raw.shape).rows(thresh)
+        entries = raw.entries if isinstance(raw, Slots) else raw.reshape(-1, raw.shape[2] // len(self.mask))
+        found = np.flatnonzero(self._chances(entries[:, 4 * self.rules.step]) > thresh)
+        numbers = raw.numbers[found] if isinstance(raw, Slots) else found
+        row, column, slot = np.unravel_index(numbers, (*raw.shape[:2], len(self.mask)))
+        return self._decode(entries[found], np.column_stack([column, row, slot]), raw.shape).rows(thresh)
 
     def _decode(self, slots: Real, places: np.ndarray, shape: Shape) -> Decoded:
         r, step = self.rules, self.rules.step
@@ -60,34 +75,33 @@ class Yolo(Head):
         scores = weight * self._chances(slots[..., 4 * step + 1 :])
         return Decoded(np.concatenate([centres, sizes], -1), objectness, scores)
 
-    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
-        r, (images, rows, columns, _) = self.rules, raw.shape
-        boxes = np.concatenate(truth).astype(np.float32)
-        starts = np.cumsum([0, *map(len, truth)], dtype=np.int64)
+    def _boxes(self, truth: Sequence[np.ndarray], room: int = 0) -> np.ndarray:
+        """All the images' rows, and zeros after them if there is room."""
+        boxes = np.concatenate([*truth, np.zeros((max(0, room - sum(map(len, truth))), 5))], dtype=np.float32)
         if self.class_map is not None:
             boxes[:, 0] = self.class_map[boxes[:, 0].astype(int)]
         if not ((boxes[:, 0] >= 0) & (boxes[:, 0] < self.classes)).all():
             raise ValueError(f"The truth has a class outside 0 to {self.classes - 1}.")
-        totals = np.zeros((images, 5), np.float32)
-        arguments = YoloPass(
-            rules=r,
-            raw=Floats(raw),
-            delta=Floats(deltas),
-            truth=Floats(boxes),
-            truth_starts=Longs(starts),
-            anchors=Floats(self.anchors),
-            mask=Longs(self.mask),
-            class_weights=Floats(self.class_weights),
-            totals=Floats(totals),
-            rows=rows,
-            columns=columns,
-            slots=len(self.mask),
-            anchor_count=len(self.anchors),
-        )
-        run(yolo_loss.over(images, arguments))
-        if self.delta_normalizer != 1:
-            deltas *= self.delta_normalizer
+        return boxes
 
+    def _constants(self) -> list[np.ndarray]:
+        return [self.anchors, self.mask.astype(np.float32), self.class_weights]
+
+    def loss_in_plan(self, graph: Graph, raw: Tensor, deltas: Tensor, most_boxes: int) -> Tensor:
+        truth = graph.feed((most_boxes, 5), lambda now: self._boxes(now.truth, most_boxes))
+        starts = graph.feed((raw.shape[0] + 1,), lambda now: _starts(now.truth), DType.INT32)
+        totals, (anchors, mask, weights) = Tensor.new(raw.shape[0], 5), map(graph.constant, self._constants())
+        graph.emit(YoloLoss(raw, deltas, truth, starts, anchors, mask, weights, totals, self.rules))
+        return totals
+
+    def loss(self, raw: np.ndarray, truth: Sequence[np.ndarray], seen: int, deltas: np.ndarray) -> HeadLoss:
+        totals, (anchors, mask, weights) = np.empty((len(raw), 5), np.float32), self._constants()
+        op = YoloLoss(raw, deltas, self._boxes(truth), _starts(truth), anchors, mask, weights, totals, self.rules)
+        run(yolo_loss.over(len(raw), op.arguments()))
+        return self.summed_up(totals)
+
+    def summed_up(self, totals: np.ndarray) -> HeadLoss:
+        r, images = self.rules, len(totals)
         positives, iou_sum, giou_sum, box_squares, other_squares = totals.sum(0, dtype=np.float64)
         count = max(positives, 1)
         squares = box_squares + other_squares

@@ -22,6 +22,7 @@ class YoloRules(NamedTuple):
     cls_normalizer: float  # 1 without counters_per_class
     uc_normalizer: float
     max_delta: float
+    delta_normalizer: float
     label_smooth_eps: float
     objectness_smooth: bool
     focal_loss: bool

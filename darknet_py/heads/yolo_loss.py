@@ -1,7 +1,11 @@
-"""The deltas of [yolo] and [Gaussian_yolo], by Darknet's rules and in its order. One task is one image."""
+"""The deltas of [yolo] and [Gaussian_yolo], by Darknet's rules and in its order.
+
+The rules are for one slot. A CPU runs them from the kernel below, and a GPU, as CUDA, from kernels/yolo.cu.
+"""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,23 +14,61 @@ from darknet_py.formulas.maths import Real, exp, log, sqrt
 from darknet_py.heads.overlap import GIOU, MSE, Box, iou, overlap_deltas, overlap_of
 from darknet_py.heads.yolo_boxes import YoloRules, box_centre, box_size, stretched
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.simd import LANES, Floats, Longs, outlined, splat, store_part
+from darknet_py.jit.simd import LANES, Floats, Ints, outlined, splat, store_part
+from darknet_py.plan.primitives import Primitive
 
 
 class YoloPass(NamedTuple):
-    rules: YoloRules
     raw: Floats  # [image][row][column][slot][entry]
     delta: Floats  # the same
     truth: Floats
-    truth_starts: Longs  # [image + 1]
+    truth_starts: Ints  # [image + 1]
     anchors: Floats  # [anchor][w, h] as fractions of the network's input
-    mask: Longs  # the anchor of each slot
+    mask: Floats  # the anchor of each slot
     class_weights: Floats
     totals: Floats  # [image][positives, their IoU, their GIoU, squared box deltas, other squared deltas]
+    rules: YoloRules
     rows: int
     columns: int
     slots: int
     anchor_count: int
+
+
+@dataclass
+class YoloLoss(Primitive):
+    """Its operands are those of YoloPass: tensors in a plan, or arrays on the host."""
+
+    WRITES = ("delta", "totals")
+    raw: Any
+    delta: Any
+    truth: Any
+    truth_starts: Any
+    anchors: Any
+    mask: Any
+    class_weights: Any
+    totals: Any
+    rules: YoloRules
+
+    def arguments(self) -> YoloPass:
+        return YoloPass(
+            raw=Floats(self.raw),
+            delta=Floats(self.delta),
+            truth=Floats(self.truth),
+            truth_starts=Ints(self.truth_starts),
+            anchors=Floats(self.anchors),
+            mask=Floats(self.mask),
+            class_weights=Floats(self.class_weights),
+            totals=Floats(self.totals),
+            rules=self.rules,
+            rows=self.raw.shape[1],
+            columns=self.raw.shape[2],
+            slots=self.mask.size,
+            anchor_count=self.anchors.shape[0],
+        )
+
+
+def entries_of(r: YoloRules) -> int:
+    return 4 * r.step + 1 + r.classes
 
 
 def chance(r: YoloRules, raw: Real) -> Real:
@@ -42,9 +84,9 @@ class Slot(NamedTuple):
     anchor: int
 
 
-def _slot(a: YoloPass, image: int, row: int, column: int, slot: int) -> Slot:
-    at = (((image * a.rows + row) * a.columns + column) * a.slots + slot) * (4 * a.rules.step + 1 + a.rules.classes)
-    return Slot(a.raw + at, a.delta + at, row, column, a.mask[slot])
+def slot_at(a: YoloPass, image: int, row: int, column: int, slot: int) -> Slot:
+    at = (((image * a.rows + row) * a.columns + column) * a.slots + slot) * entries_of(a.rules)
+    return Slot(a.raw + at, a.delta + at, row, column, int(a.mask[slot]))
 
 
 def _decode(a: YoloPass, s: Slot) -> Box:
@@ -57,9 +99,9 @@ def _decode(a: YoloPass, s: Slot) -> Box:
     )
 
 
-def _truth(a: YoloPass, index: int) -> tuple[int, Box]:
+def _truth(a: YoloPass, index: int) -> Box:
     row = a.truth + 5 * index
-    return int(row[0]), (row[1] + 0.0, row[2] + 0.0, row[3] + 0.0, row[4] + 0.0)
+    return row[1] + 0.0, row[2] + 0.0, row[3] + 0.0, row[4] + 0.0
 
 
 @outlined
@@ -67,13 +109,13 @@ def _box_rule(a: YoloPass, s: Slot, truth: Box, weight: float) -> None:
     r, cell, grid = a.rules, (s.column, s.row), (a.columns, a.rows)
     pulls, boost = overlap_deltas(r.iou_loss, _decode(a, s), truth), 2 - truth[2] * truth[3]
     for k in range(4):
-        raw = s.raw[k * r.step]
+        raw, error, pull = s.raw[k * r.step], 0.0, pulls[k]
         if k < 2:
-            error, pull = truth[k] * grid[k] - cell[k] - stretched(r, chance(r, raw)), pulls[k]
+            error = truth[k] * grid[k] - cell[k] - stretched(r, chance(r, raw))
         else:
             multiple = truth[k] / a.anchors[2 * s.anchor + k - 2]
             error = (sqrt(multiple / 4) if r.new_coords else log(multiple)) - raw
-            pull = pulls[k] * (1.0 if r.new_coords else exp(raw))
+            pull *= 1.0 if r.new_coords else exp(raw)
         if r.step == 2:
             z = logistic(s.raw[2 * k + 1])
             density = math.exp(-error * error / (2 * z * z)) / (math.sqrt(2 * math.pi) * (z + 0.3))
@@ -108,14 +150,12 @@ def _class_rule(r: YoloRules, s: Slot, label: int, weight: float) -> None:
         delta[label] = weight * r.cls_normalizer * (1 - low - q)
 
 
-def _background(a: YoloPass, image: int, s: Slot) -> None:
-    """Starts a slot's deltas. Its objectness is pushed down, unless its box is near a truth."""
+def push_down(a: YoloPass, image: int, s: Slot) -> None:
+    """Starts a slot's deltas, which are zeros. Its objectness is pushed down, unless its box is near a truth."""
     r, at = a.rules, 4 * a.rules.step
-    for k in range(0, at + 1 + r.classes, LANES):
-        store_part(s.delta + k, splat(0.0), at + 1 + r.classes - k)
     box, objectness, best, nearest = _decode(a, s), chance(r, s.raw[at]), 0.0, -1
     for index in range(a.truth_starts[image], a.truth_starts[image + 1]):
-        overlap = iou(box, _truth(a, index)[1])
+        overlap = iou(box, _truth(a, index))
         if overlap > best:
             best, nearest = overlap, index
     s.delta[at] = -r.obj_normalizer * objectness
@@ -125,7 +165,7 @@ def _background(a: YoloPass, image: int, s: Slot) -> None:
                 s.delta[at] = r.obj_normalizer * (best - objectness) if r.objectness_smooth else 0.0
                 break
     if best > r.truth_thresh:
-        label, truth = _truth(a, nearest)
+        label, truth = int(a.truth[5 * nearest]), _truth(a, nearest)
         target = best * best if r.objectness_smooth else 1.0
         weight = a.class_weights[label] + 0.0
         s.delta[at] = r.obj_normalizer * (target - objectness)
@@ -139,58 +179,67 @@ def _anchor_box(a: YoloPass, anchor: int, truth: Box) -> Box:
     return truth[0], truth[1], a.anchors[2 * anchor] + 0.0, a.anchors[2 * anchor + 1] + 0.0
 
 
-def _assign(a: YoloPass, image: int, label: int, truth: Box) -> None:
-    """The slot of the best anchor is positive, and so is any other whose shape is near enough."""
-    r, best, chosen, totals = a.rules, 0.0, 0, a.totals + 5 * image
+def cell_of(a: YoloPass, index: int) -> int:
+    """Of a truth. It is rounded to float32 as in Darknet, where 0.7 * 10 is in cell 7."""
+    truth = _truth(a, index)
+    row = max(0, min(a.rows - 1, int(np.float32(truth[1] * a.rows))))
+    return row * a.columns + max(0, min(a.columns - 1, int(np.float32(truth[0] * a.columns))))
+
+
+def assign(a: YoloPass, s: Slot, index: int) -> tuple[float, float, float]:
+    """A slot in a truth's cell is positive if its anchor is the best, or near enough. Returns 1, IoU and GIoU if so."""
+    r, best, chosen, label, truth = a.rules, 0.0, 0, int(a.truth[5 * index]), _truth(a, index)
     for anchor in range(a.anchor_count):
         overlap = iou(_anchor_box(a, anchor, truth), truth)
         if overlap > best:
             best, chosen = overlap, anchor
-    # Rounded to float32 as in Darknet, where 0.7 * 10 is in cell 7.
-    row = max(0, min(a.rows - 1, int(np.float32(truth[1] * a.rows))))
-    column = max(0, min(a.columns - 1, int(np.float32(truth[0] * a.columns))))
-    for slot in range(a.slots):
-        s = _slot(a, image, row, column, slot)
-        weight = a.class_weights[label] + 0.0
-        at = 4 * r.step
-        near = r.iou_thresh < 1 and overlap_of(r.iou_thresh_kind, _anchor_box(a, s.anchor, truth), truth) > r.iou_thresh
-        if s.anchor == chosen or near:
-            _box_rule(a, s, truth, weight)
-            _class_rule(r, s, label, weight)
-            if not r.objectness_smooth or s.delta[at] == 0:
-                s.delta[at] = weight * r.obj_normalizer * (1 - chance(r, s.raw[at]))
-            totals[0] += 1
-            totals[1] += iou(_decode(a, s), truth)
-            totals[2] += overlap_of(GIOU, _decode(a, s), truth)
+    near = r.iou_thresh < 1 and overlap_of(r.iou_thresh_kind, _anchor_box(a, s.anchor, truth), truth) > r.iou_thresh
+    if s.anchor != chosen and not near:
+        return 0.0, 0.0, 0.0
+    weight, at = a.class_weights[label] + 0.0, 4 * r.step
+    _box_rule(a, s, truth, weight)
+    _class_rule(r, s, label, weight)
+    if not r.objectness_smooth or s.delta[at] == 0:
+        s.delta[at] = weight * r.obj_normalizer * (1 - chance(r, s.raw[at]))
+    return 1.0, iou(_decode(a, s), truth), overlap_of(GIOU, _decode(a, s), truth)
 
 
-def _settle(r: YoloRules, delta: Floats) -> tuple[float, float]:
+def settle(r: YoloRules, delta: Floats) -> tuple[float, float]:
     """Averages a slot's box deltas over its classes, and returns the squares of those and of the rest."""
     at, box_cost, labels = 4 * r.step, 0.0, 0
     other_cost = delta[at] ** 2 + 0.0
-    if not (delta[0] or delta[2 * r.step] or delta[at + 1]):  # background
-        return box_cost, other_cost
-    for k in range(r.classes):
-        labels += delta[at + 1 + k] > 0
-        other_cost += delta[at + 1 + k] ** 2
-    for k in range(at):
-        if r.iou_thresh < 1 and labels and delta[at]:
-            delta[k] /= labels
-        box_cost += delta[k] ** 2
+    if delta[0] or delta[2 * r.step] or delta[at + 1]:  # it is not background
+        for k in range(r.classes):
+            labels += delta[at + 1 + k] > 0
+            other_cost += delta[at + 1 + k] ** 2
+        for k in range(at):
+            if r.iou_thresh < 1 and labels and delta[at]:
+                delta[k] /= labels
+            box_cost += delta[k] ** 2
+    for k in range(entries_of(r) if r.delta_normalizer != 1 else 0):
+        delta[k] *= r.delta_normalizer
     return box_cost, other_cost
 
 
 @Kernel
 def yolo_loss(a: YoloPass, image: int, scratch: Floats) -> None:
+    entries, totals = entries_of(a.rules), a.totals + 5 * image
     for row in range(a.rows):
         for column in range(a.columns):
             for slot in range(a.slots):
-                _background(a, image, _slot(a, image, row, column, slot))
+                s = slot_at(a, image, row, column, slot)
+                for k in range(0, entries, LANES):
+                    store_part(s.delta + k, splat(0.0), entries - k)
+                push_down(a, image, s)
+    store_part(totals, splat(0.0), 3)
     for index in range(a.truth_starts[image], a.truth_starts[image + 1]):
-        label, truth = _truth(a, index)
-        _assign(a, image, label, truth)
+        row, column = divmod(cell_of(a, index), a.columns)
+        for slot in range(a.slots):
+            matched = assign(a, slot_at(a, image, row, column, slot), index)
+            for k in range(3):
+                totals[k] += matched[k]
     box_cost = other_cost = 0.0
     for slot in range(a.rows * a.columns * a.slots):
-        box, other = _settle(a.rules, _slot(a, image, 0, 0, 0).delta + slot * (4 * a.rules.step + 1 + a.rules.classes))
+        box, other = settle(a.rules, slot_at(a, image, 0, 0, 0).delta + slot * entries)
         box_cost, other_cost = box_cost + box, other_cost + other
-    a.totals[5 * image + 3], a.totals[5 * image + 4] = box_cost, other_cost
+    totals[3], totals[4] = box_cost, other_cost

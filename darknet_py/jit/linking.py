@@ -11,7 +11,7 @@ from numba.core.codegen import CPUCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class _Draft(CPUCodeLibrary):
+class _Draft(CPUCodeLibrary):  # type: ignore[misc]
     """One function's code, which is never run."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
@@ -26,7 +26,7 @@ class _Draft(CPUCodeLibrary):
         return 0
 
 
-class DraftCompiler(Compiler):
+class DraftCompiler(Compiler):  # type: ignore[misc]
     def __init__(self, typing_context: Any, target_context: Any, _: Any, *rest: Any) -> None:
         super().__init__(typing_context, target_context, _Draft(target_context.codegen(), "draft"), *rest)
 

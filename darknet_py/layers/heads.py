@@ -114,6 +114,7 @@ def yolo(builder: LayerBuilder) -> Tensor:
         cls_normalizer=cls_normalizer if "counters_per_class" in section else 1.0,
         uc_normalizer=section.number("uc_normalizer", 1),
         max_delta=max_delta,
+        delta_normalizer=section.number("delta_normalizer", 1),
         label_smooth_eps=section.number("label_smooth_eps", 0, 0, 1),
         objectness_smooth=section.flag("objectness_smooth"),
         focal_loss=not gaussian and section.flag("focal_loss"),
@@ -125,7 +126,6 @@ def yolo(builder: LayerBuilder) -> Tensor:
         mask=np.array(mask, np.int64),
         class_weights=_class_weights(section, classes, max_delta),
         class_map=_class_map(builder, classes),
-        delta_normalizer=section.number("delta_normalizer", 1),
         show_details=not gaussian and section.flag("show_details", True),
     )
     return builder.x

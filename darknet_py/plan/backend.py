@@ -68,6 +68,7 @@ def copy_into(floats: np.ndarray, values: np.ndarray) -> None:
 class Backend(Protocol):
     name: str
     precision: str  # one of PRECISIONS, or on a CPU int16
+    apart: bool  # it works while the host does, in memory of its own
 
     def allocate(self, floats: int) -> Memory: ...
 

@@ -223,6 +223,21 @@ class BytesToFloats(Primitive):
 
 
 @dataclass
+class Sift(Primitive):
+    """Keeps the rows of x[image][row] whose value in `column` is above `limit`, or that have one that is not finite.
+
+    They go into y in order, each after its number in its image. Only a backend that is `apart` needs this.
+    """
+
+    WRITES = ("counts", "y")
+    x: Tensor
+    limit: Tensor
+    counts: Tensor  # for each image
+    y: Tensor
+    column: int
+
+
+@dataclass
 class Seed(Primitive):
     """Adds scale * delta to x's delta. Like Redirect, it only steers the backward pass and reaches no backend."""
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -39,13 +40,15 @@ class Attic:
 
     def __init__(self) -> None:
         self._folders: dict[Path, Path] = {}
+        self._lock = threading.Lock()
 
     def beside(self, path: Path) -> Path:
         """The place for this file."""
-        if path.parent not in self._folders:
-            folders = (path.with_name(f"earlier-{number}") for number in itertools.count(1))
-            (folder := next(folder for folder in folders if not os.path.lexists(folder))).mkdir()
-            self._folders[path.parent] = folder
+        with self._lock:  # a run's saves and its chart are on different threads
+            if path.parent not in self._folders:
+                folders = (path.with_name(f"earlier-{number}") for number in itertools.count(1))
+                (folder := next(folder for folder in folders if not os.path.lexists(folder))).mkdir()
+                self._folders[path.parent] = folder
         return self._folders[path.parent] / path.name
 
     def take(self, path: Path, *companions: Path) -> None:

@@ -1,16 +1,18 @@
 """Takes users' images through a network: decoding and fitting them ahead, in batches, with bounded memory."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
 from darknet_py.datasets.shelf import LARGE_PHOTO, Shelf
 from darknet_py.engine.core import Engine
+from darknet_py.engine.inference_plan import Outputs, all_finite
 from darknet_py.formats.images import as_bytes, read_image, with_channels, without_alpha
 from darknet_py.formats.paths import FilePath
 from darknet_py.support.errors import DarknetError
@@ -24,7 +26,7 @@ Image: TypeAlias = Union[FilePath, np.ndarray, "PIL.Image.Image"]  # an array is
 Fit = Callable[[np.ndarray, int, int], np.ndarray]
 OnError = Callable[[DarknetError], None]
 
-LONGEST_BATCH = 16  # images. As many again are prepared meanwhile
+LONGEST_BATCH = 16  # images, on a CPU. As many again are prepared meanwhile
 HELD_BYTES = 128 << 20  # of the images in one batch
 
 
@@ -32,7 +34,7 @@ class Inferred(NamedTuple):
     source: Image
     size: tuple[int, int]  # width, height
     held: np.ndarray | None  # its pixels, if they were wanted and are small enough to keep
-    outputs: Sequence[np.ndarray] = ()
+    outputs: Sequence[Any] = ()  # an array for each layer, or Slots
 
     def pixels(self) -> np.ndarray:
         return pixels_of(self.source) if self.held is None else self.held
@@ -65,9 +67,8 @@ def _from_pillow(image: "PIL.Image.Image") -> np.ndarray:
     return np.asarray(upright.convert("RGBA" if upright.has_transparency_data else "RGB"))
 
 
-def infer_finite(engine: Engine, batch: np.ndarray, layers: Sequence[int]) -> list[np.ndarray]:
-    outputs = engine.infer(batch, layers)
-    if not all(np.isfinite(output).all() for output in outputs):
+def finite(outputs: Outputs) -> Outputs:
+    if not all_finite(outputs):
         raise DarknetError(
             "The network's output is NaN or infinite: the weights are damaged, or from a run that diverged."
         )
@@ -82,10 +83,11 @@ def stream(
     hold_pixels: bool = False,
     on_error: OnError | None = None,
     shelf: Shelf | None = None,
+    thresh: float | None = None,
 ) -> Iterator[Inferred]:
     """In order, as each becomes ready. With `on_error`, an image that cannot be read goes there and is skipped.
 
-    A `shelf` keeps the inputs of large photos under their paths, for the next time.
+    A `shelf` keeps the inputs of large photos under their paths, for the next time. No box under `thresh` is wanted.
     """
     s = engine.settings
 
@@ -104,7 +106,7 @@ def stream(
             shelf.put((image, "size"), np.array(size))
         return Inferred(image, size, held), x
 
-    def infer(prepared: Iterable[tuple[Inferred, np.ndarray] | DarknetError]) -> Iterator[Inferred]:
+    def begin(prepared: Iterable[tuple[Inferred, np.ndarray] | DarknetError]) -> Iterable[Inferred]:
         batch = []
         for item in prepared:
             if not isinstance(item, DarknetError):
@@ -113,18 +115,27 @@ def stream(
                 on_error(item)
             else:
                 raise item
-        if batch:
-            outputs = infer_finite(engine, np.stack([x for _, x in batch]) if batch[1:] else batch[0][1][None], layers)
-            yield from (item._replace(outputs=own) for (item, _), *own in zip(batch, *outputs, strict=True))
+        if not batch:
+            return ()
+        wait = engine.begin(np.stack([x for _, x in batch]) if batch[1:] else batch[0][1][None], layers, False, thresh)
+        return _answered([item for item, _ in batch], wait)
 
     if isinstance(images, Sequence) and len(images) <= 1:
-        yield from infer(map(prepare, images))
+        yield from begin(map(prepare, images))
         return
     rest = iter(images)
     first = list(islice(rest, 1))
     # Arrays that are made as they are asked for, such as a video's frames, are held until they are done.
     frame_bytes = 1 if isinstance(images, Sequence) or not first else getattr(first[0], "nbytes", 1)
-    count = max(1, min(engine.batch_size, LONGEST_BATCH, HELD_BYTES // frame_bytes))
+    apart, under_way = engine.backend.apart, deque[Iterable[Inferred]]()
+    count = max(1, min(engine.batch_size, engine.batch_size if apart else LONGEST_BATCH, HELD_BYTES // frame_bytes))
     with closing(prefetched(prepare, chain(first, rest), count, thread_count())) as ready:
         while part := list(islice(ready, count)):
-            yield from infer(part)
+            under_way.append(begin(part))
+            if len(under_way) > apart:  # a GPU has the next batch to work on meanwhile
+                yield from under_way.popleft()
+    yield from chain(*under_way)
+
+
+def _answered(batch: list[Inferred], wait: Callable[[], Outputs]) -> Iterator[Inferred]:
+    yield from (item._replace(outputs=own) for item, *own in zip(batch, *finite(wait()), strict=True))

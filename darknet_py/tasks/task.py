@@ -116,15 +116,16 @@ class Task(ABC):
         hold_pixels: bool = False,
         on_error: OnError | None = None,
         shelf: Shelf | None = None,
+        thresh: float | None = None,
     ) -> Iterator[Inferred]:
         self.require_pictures()
         layers = [layer.index for layer in self.result_layers]
-        return stream(self.engine, images, FITS[self.fit], layers, hold_pixels, on_error, shelf)
+        return stream(self.engine, images, FITS[self.fit], layers, hold_pixels, on_error, shelf, thresh)
 
-    def infer_examples(self, examples: Examples) -> Iterator[Inferred]:
+    def infer_examples(self, examples: Examples, thresh: float | None = None) -> Iterator[Inferred]:
         """Files go by name, so that they are decoded ahead."""
         images = (path if examples.on_disk else examples.load(index) for index, path in enumerate(examples.paths))
-        return self.infer(images, shelf=examples.shelf if examples.on_disk else None)
+        return self.infer(images, shelf=examples.shelf if examples.on_disk else None, thresh=thresh)
 
     # Examples.
 

@@ -13,6 +13,7 @@ from darknet_py.layers.settings import Settings
 from darknet_py.support import storage
 from darknet_py.support.errors import remark
 from darknet_py.support.outputs import is_signed
+from darknet_py.support.workers import Workers
 from darknet_py.training.checkpoints import Checkpoints
 
 CHART_SECONDS = 20  # between drawings
@@ -31,7 +32,7 @@ class Record:
     def add(self, iteration: int, **figures: float) -> None:
         pass
 
-    def draw(self) -> None:
+    def end(self) -> None:
         pass
 
 
@@ -49,7 +50,7 @@ class History(Record):
         self._path = checkpoints.folder / f"{checkpoints.base}_log.jsonl"
         self._charts = [checkpoints.folder / "chart.png", *charts]
         self._records: list[dict[str, Any]] = []
-        self._every, self._drawn_at = 1, time.monotonic()
+        self._every, self._drawn_at, self._painter = 1, time.monotonic(), Workers(1)
         self._failed, self._log_is_ours = set[Path](), False
 
     def begin(self, header: dict[str, Any], resumption: Resumption | None) -> None:
@@ -86,7 +87,8 @@ class History(Record):
                 file.write(json.dumps(record) + "\n")
         self._note(record)
         if time.monotonic() - self._drawn_at > CHART_SECONDS:
-            self.draw()
+            self._drawn_at = math.inf  # until this one is done
+            self._painter.submit(self._draw, list(self._records))
 
     def _note(self, record: dict[str, Any]) -> None:
         def charted(record: dict[str, Any]) -> bool:
@@ -97,21 +99,25 @@ class History(Record):
             self._every *= 2
             self._records = list(filter(charted, self._records))
 
-    def draw(self) -> None:
+    def end(self) -> None:
+        self._painter.close()
+        self._draw(self._records)
+
+    def _draw(self, records: list[dict[str, Any]]) -> None:
         picture = b""
-        for path in self._charts if self._records else ():
+        for path in self._charts if records else ():
             with self._side_output(path):
-                picture = picture or self._chart()
+                picture = picture or self._chart(records)
                 if path.is_file() and not is_signed(path):
                     self._checkpoints.attic.take(path)
                 storage.write_atomically(path, [picture])
         self._drawn_at = time.monotonic()
 
-    def _chart(self) -> bytes:
+    def _chart(self, records: list[dict[str, Any]]) -> bytes:
         from darknet_py.training.charts import run_chart
 
         # In iterations of today's batch, so that a change of batch leaves no fold in the curves.
-        records = [record | {"iteration": record["images"] / self._batch} for record in self._records]
+        records = [record | {"iteration": record["images"] / self._batch} for record in records]
         return run_chart(self._checkpoints.base, records, self._last)
 
     @contextlib.contextmanager

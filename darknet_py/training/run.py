@@ -15,8 +15,6 @@ import numpy as np
 from darknet_py.datasets.loader import Loader
 from darknet_py.datasets.shelf import Shelf
 from darknet_py.engine.learner import Learner, StepResult
-from darknet_py.engine.updater import ema_span
-from darknet_py.formats.paths import is_project
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.signals import deferred_signals
@@ -31,9 +29,9 @@ from darknet_py.training.observer import Observer, Progress, Start
 from darknet_py.training.options import VALIDATION_EPOCHS
 from darknet_py.training.preflight import Job
 from darknet_py.training.resuming import changes, conditions_of
+from darknet_py.training.saver import Saver, diverged
 
 MOST_UNHEALTHY = 10  # non-finite iterations in a row that end a run
-ABSURD = 1e4  # a working network has no weight this large, unless it started near it
 
 
 def validate(task: Task, job: Job, team: Team) -> Evaluation:
@@ -63,9 +61,7 @@ class Run:
         self._out_of_patience = False
         self._figures = dict[str, float]()
         self._data_wait = DataWaitMonitor()
-        self._absurd = max(
-            ABSURD, 100 * self._largest_trained(np.nan_to_num(engine.read_values(), copy=False, posinf=0, neginf=0))
-        )
+        self._saver = Saver(job, self.learner)
         if job.validates:
             job.examples["valid"].shelf = Shelf()
         if saved:
@@ -142,13 +138,18 @@ class Run:
             history, going = self._take_over_files() if job.team.leads else Record(), True
             self.state = job.team.gather(self.state)[0]
             self._report_start(observer)
+            self._saver.announce = observer.saved
             try:
                 while all(job.team.gather(going and not signals)) and not self._finished():
                     going = self._iterate(batches, observer, history)
-                self._save("final" if self._finished() else "last", observer)
+                self._saver.finish()
+                self._save("final" if self._finished() else "last")
             finally:
-                observer.ended()
-                history.draw()
+                try:
+                    self._saver.finish()
+                finally:
+                    observer.ended()
+                    history.end()
         return signals[0] if signals else None
 
     def _take_over_files(self) -> History:
@@ -222,8 +223,9 @@ class Run:
 
     def _iterate(self, batches: OneAhead[tuple[np.ndarray, list[Any]]], observer: Observer, history: Record) -> bool:
         """Returns whether the observer wants more."""
+        self._saver.poll()
         began, state = time.perf_counter(), self.state
-        with self._saving_on_fault(observer):
+        with self._saving_on_fault():
             batch = next(batches)
         loaded = time.perf_counter()
         result, n = self.learner.step(*batch, batches.peek), self.learner.iteration
@@ -242,26 +244,26 @@ class Run:
             validation=self._figures,
         )
         history.add(n, loss=result.loss, average_loss=average, rate=result.rate, seconds=seconds, waited=loaded - began)
-        with self._saving_on_fault(observer):
+        with self._saving_on_fault():
             answer = observer.iteration(progress)
         self._data_wait.note(seconds, loaded - began)
         if result.skipped:
             remark(f"Iteration {n} overflowed fp16 and is skipped. The loss scale is now {self.learner.scale.value:g}.")
         if result.healthy:
             self._validate_if_due(observer, history)
-            self._save_if_due(observer)
+            self._save_if_due()
         else:
             self._complain(result)
         return answer is None or bool(answer)
 
     @contextlib.contextmanager
-    def _saving_on_fault(self, observer: Observer) -> Iterator[None]:
+    def _saving_on_fault(self) -> Iterator[None]:
         """A lost image, a closed stdout or a failing callback is no reason to lose the work so far."""
         try:
             yield
         except Exception:
             if self.learner.iteration > self._first_iteration:
-                self._save("last", observer)
+                self._save("last")
             raise
 
     def _complain(self, result: StepResult) -> None:
@@ -270,11 +272,7 @@ class Run:
             f"Iteration {self.learner.iteration}: the loss is {result.loss:g}; {repairs}. {result.diagnosis}".strip()
         )
         if self.learner.unhealthy >= MOST_UNHEALTHY:
-            raise self._diverged(f"values have been non-finite for {MOST_UNHEALTHY} iterations")
-
-    def _diverged(self, sign: str) -> DarknetError:
-        remedy = "Nothing more is saved. Lower learning_rate in [net], or add burn_in."
-        return DarknetError(f"Training diverged by iteration {self.learner.iteration}: {sign}. {remedy}")
+            raise diverged(self.learner.iteration, f"values have been non-finite for {MOST_UNHEALTHY} iterations")
 
     def _validate_if_due(self, observer: Observer, history: Record) -> None:
         s, state, n = self.engine.settings, self.state, self.learner.iteration
@@ -282,8 +280,8 @@ class Run:
         due = n >= max(state.validated_at + interval, s.schedule.burn_in) or n == s.schedule.max_batches
         if not (self.job.validates and due):
             return
-        values = self._sound_values()
-        with self._saving_on_fault(observer):
+        self._saver.require_sound(self.engine.read_values(), n, self.learner.unhealthy)
+        with self._saving_on_fault():
             evaluation = validate(self.job.task, self.job, self.job.team)
             score, self._figures = evaluation.score, evaluation.log_figures()
             self.engine.forget_plans()
@@ -294,49 +292,19 @@ class Run:
         state.stale_validations = 0 if score > best else state.stale_validations + 1
         if score >= best:
             state.best_score = score
-            self._save("best", observer, values)
+            self._save("best")
         if self.options.patience and state.stale_validations >= self.options.patience:
             self._out_of_patience, kept = True, self.job.checkpoints.path("best")
             remark(f"Stopping: {state.stale_validations} validations brought no better score. The best is {kept}.")
 
-    def _save_if_due(self, observer: Observer) -> None:
+    def _save_if_due(self) -> None:
         s, n, source = self.engine.settings, self.learner.iteration, self.job.source
         sparse = self.engine.model.heads and s.schedule.max_batches >= 10000
         if n % source.integer("saveweights", 10000 if sparse else 1000) == 0 and not source.is_sample:
-            self._save(n, observer)
+            self._save(n)
         if n % source.integer("savelast", 100) == 0:
-            self._save("last", observer)
+            self._save("last")
 
-    def _largest_trained(self, values: np.ndarray) -> float:
-        spans = (parameter.span for parameter in self.engine.model.parameters if parameter.role != "statistic")
-        return float(np.max([0, *(np.abs(values[span]).max() for span in spans)]))
-
-    def _sound_values(self) -> np.ndarray:
-        values = self.engine.read_values()
-        if not ((largest := self._largest_trained(values)) < self._absurd and np.isfinite(values).all()):
-            raise self._diverged(f"parameters have reached {largest:.1e}")
-        if self.learner.unhealthy > 1:
-            raise self._diverged("its last iterations were non-finite")
-        return values
-
-    def _save(self, tag: str | int, observer: Observer, values: np.ndarray | None = None) -> None:
-        if not self.job.team.leads:
-            return
-        engine = self.engine
-        learner = self.learner
-        checkpoints = self.job.checkpoints
-        values = self._sound_values() if values is None else values
-        self.state.iteration, self.state.adam_steps = learner.iteration, learner.adam_steps
-        self.state.loss_scale, arrays = learner.scale.value, {}
-        for name, memory in learner.state.items():
-            held = memory.read(0, engine.model.floats)
-            arrays[name] = np.concatenate([held[:0], *(p.in_file_order(held).ravel() for p in engine.model.parameters)])
-        source = self.job.source
-        in_project = source.data and is_project(source.data.path.parent)  # whose labels are only the names' folders
-        names = source.names if source.names == source.labels or in_project else []
-        state = replace(self.state, arrays=arrays)
-        observer.saved(checkpoints.save(tag, engine.weights_file(values, engine.seen), state, names))
-        if tag in ("last", "final") and "averages" in arrays and learner.iteration >= ema_span(engine.settings)[0]:
-            observer.saved(
-                checkpoints.save("ema", engine.weights_file(learner.averaged_values(), engine.seen), self.state, names)
-            )
+    def _save(self, tag: str | int) -> None:
+        if self.job.team.leads:
+            self._saver.begin(tag, self.state)

@@ -7,9 +7,13 @@
 #include "threads.h"
 
 #define HAS_TENSOR_CORES PRECISION
+#define HAS_ASYNC_COPIES 1
 
 struct alignas(16) float4 {
     float x, y, z, w;
+};
+struct alignas(8) uint2 {
+    unsigned x, y;
 };
 struct alignas(16) uint4 {
     unsigned x, y, z, w;
@@ -58,7 +62,7 @@ void as_a_warp(Operands& own, Work work) {
 }  // namespace emulator
 
 static void copy_async(void* target, const void* source, bool wanted) {
-    if ((size_t(target) | size_t(source)) % 16) emulator::fault = emulator::MISALIGNED;
+    if ((size_t(target) | (wanted ? size_t(source) : 0)) % 16) emulator::fault = emulator::MISALIGNED;
     memset(target, 0xff, 16);
     emulator::open_copies[threadIdx.x].push_back({target, wanted ? source : nullptr});
 }

@@ -14,7 +14,7 @@
 
 #define __global__ __attribute__((used))
 #define __device__
-#define __noinline__
+#define __forceinline__ inline
 #define __shared__ static
 #define __launch_bounds__(...)
 

@@ -23,7 +23,9 @@ from darknet_py.backends.cpu import (
     winograd,
     winograd_gradient,
 )
+from darknet_py.backends.cpu.blocks import launch
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
+from darknet_py.heads.yolo_loss import YoloLoss, yolo_loss
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, Stages, copy_into
@@ -78,6 +80,7 @@ _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
     p.Contract: contract.lower,
     p.Softmax: losses.lower_softmax,
     p.Loss: losses.lower_loss,
+    YoloLoss: lambda op: [launch(yolo_loss.over(op.totals.shape[0], op.arguments()))],
     p.Dropout: pointwise.lower_dropout,
     p.BytesToFloats: pointwise.lower_bytes,
     p.Update: update.lower,
@@ -85,7 +88,7 @@ _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
 
 
 class CpuBackend:
-    name = "cpu"
+    name, apart = "cpu", False
 
     def __init__(self, precision: str = "fp32") -> None:
         """With int16, each convolution that is faster so rounds its operands. All tensors stay float32."""
@@ -118,4 +121,4 @@ class CpuBackend:
         return _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
-        return Program([launch.call for launch in launches], address_of)
+        return Program([one.call for one in launches], address_of)

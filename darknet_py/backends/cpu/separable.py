@@ -119,7 +119,7 @@ def lower(op: Separable, may_round: bool) -> Iterator[Launch]:
     middle, g = depthwise.arguments_for(problem), problem.geometry
     products, sums = [], 0
     for part in filter(None, (op.expand, op.project)):
-        product = direct.product_for(*correlations(part), may_round)
+        product = direct.product_for(next(correlations(part)), may_round)
         yield from product.preparation
         products.append(product.arguments)
         sums = max(sums, product.scratch)

@@ -1,5 +1,6 @@
 """The GPU architectures to compile for, as a list in the style of nvcc's -gencode."""
 
+import math
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -67,7 +68,7 @@ def native_targets(capability: int, supported: Collection[int]) -> list[Target]:
     return [Target(str(max(older)), (f"compute_{max(older)}",))] if older else []
 
 
-def has_tensor_cores(targets: list[Target], capability: int) -> bool:
+def has_tensor_cores(targets: list[Target], capability: int, precision: str) -> bool:
     """Whether the code that this GPU will pick has the kernels for them: machine code if any fits, else PTX."""
     fitting = [
         (code.startswith("sm_"), _number(code), _number(target.virtual))
@@ -75,7 +76,7 @@ def has_tensor_cores(targets: list[Target], capability: int) -> bool:
         for code in target.codes
         if _number(code) <= capability and (code.startswith("compute_") or _number(code) // 10 == capability // 10)
     ]
-    return bool(fitting) and max(fitting)[2] >= 80
+    return bool(fitting) and max(fitting)[2] >= {"bf16": 80, "fp16": 75}.get(precision, math.inf)
 
 
 def _number(name: str) -> int:

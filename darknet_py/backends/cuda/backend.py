@@ -36,6 +36,7 @@ class Device(Protocol):
 class CudaBackend:
     device: Device
     fast_paths: frozenset[str]  # in use
+    apart = True
 
     def __post_init__(self) -> None:
         self.name, self.precision = self.device.name, self.device.precision

@@ -4,11 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from darknet_py.backends.cuda.architectures import Target
-from darknet_py.backends.cuda.translator import formulas_header
+from darknet_py.backends.cuda.formulas import formulas_header
 from darknet_py.plan.backend import PRECISIONS
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, NoGpuError, remark
@@ -34,11 +35,12 @@ def language_options(precision: str) -> list[str]:
 class Nvcc:
     def __init__(self) -> None:
         roots = [os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")]
-        path = shutil.which(
-            "nvcc", path=os.pathsep.join([os.environ.get("PATH", ""), *(f"{root}/bin" for root in roots)])
-        )
+        wheels = sorted(path for folder in sys.path for path in Path(folder).glob("nvidia/cu[0-9]*"))
+        # The one that was installed with this Python goes with its PyCUDA, even if the environment is not active.
+        folders = [*(f"{root}/bin" for root in (*wheels, sys.prefix)), os.environ.get("PATH", "")]
+        path = shutil.which("nvcc", path=os.pathsep.join([*folders, *(f"{root}/bin" for root in roots)]))
         if not path:
-            raise NoGpuError("nvcc is not on PATH; it comes with the CUDA toolkit")
+            raise NoGpuError("nvcc was not found; see docs/gpu.md")
         self.path = path
         self.version = self._ask("--version")
         self.supported = {int(number) for number in re.findall(r"compute_(\d+)", self._ask("--list-gpu-arch"))}

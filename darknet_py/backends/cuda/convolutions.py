@@ -16,16 +16,16 @@ THIN_TERMS = 9  # as in kernels/conv_thin.cu
 IMAGE_CHANNELS = 4  # or fewer would leave most of a tile's TILE_K empty
 
 
-def _thin_kind(g: Geometry) -> str:
+def _thin_kind(context: Context, g: Geometry) -> str:
     """Its kernels in conv_thin.cu, if any."""
     if g.channels == g.filters == 1:
         return "depthwise"
-    return "image" if g.groups == 1 and g.channels <= IMAGE_CHANNELS else ""
+    return "image" if g.groups == 1 and g.channels <= IMAGE_CHANNELS and not tensor_cores.suits(context, g) else ""
 
 
 def correlate(context: Context, op: p.Convolve | p.ConvolveBackwardData) -> Iterator[Call]:
     problems = list(correlations(op))
-    kind = _thin_kind(problems[0].geometry)
+    kind = _thin_kind(context, problems[0].geometry)
     if not kind and all(tensor_cores.suits(context, problem.geometry) for problem in problems):
         yield from tensor_cores.correlate(context, problems)
         return
@@ -49,7 +49,7 @@ def weight_gradient(context: Context, op: p.ConvolveBackwardWeights) -> Iterator
     g, dweights = weight_gradient_geometry(op), op.dweights.reshape(1, -1)
     pixels, depth = op.dy.size // op.dy.channels, op.window.taps * g.channels
     partials: Tensor | None
-    if kind := _thin_kind(g):
+    if kind := _thin_kind(context, g):
         width = context.width(op.dy, op.x if g.groups > 1 else None)
         grid = context.shares(pixels, op.dy.channels, width, ceil_div(depth, THIN_TERMS))
         partials = Tensor.new(grid[0], dweights.size)

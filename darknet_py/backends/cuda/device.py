@@ -25,8 +25,11 @@ FEWEST_REPLAYED = 4  # launches
 
 
 class Gpu:
-    def __init__(self, index: int | None, asked: list[Target], precision: str, local_rank: int = 0) -> None:
-        """Without an index, the ranks of a host take its GPUs in turn."""
+    def __init__(self, index: int | None, asked: list[Target], precisions: Sequence[str], local_rank: int = 0) -> None:
+        """Without an index, the ranks of a host take its GPUs in turn.
+
+        It takes the first of the precisions that its tensor cores have, or else the last.
+        """
         try:
             from pycuda import driver
         except ImportError as error:
@@ -49,15 +52,13 @@ class Gpu:
         targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
         if not targets:
             raise NoGpuError(f"this nvcc no longer supports sm_{major}{minor}; an older CUDA toolkit may")
-        self.driver, self.precision = driver, precision
+        fast = [name for name in precisions if has_tensor_cores(targets, 10 * major + minor, name)]
+        self.driver, self.precision = driver, [*fast, precisions[-1]][0]
         self.name = f"cuda:{index} ({device.name()})"
-        image = nvcc.fatbin(targets, precision)
+        image = nvcc.fatbin(targets, self.precision)
         self.capacity: int = device.total_memory()
         self.processors: int = device.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT)
-        tensor_cores = precision != "fp32" and has_tensor_cores(targets, 10 * major + minor)
-        self.fast_paths = frozenset(
-            [WIDE_ACCESSES, *[TENSOR_CORES] * tensor_cores, *[GRAPH_REPLAY] * graphs.available()]
-        )
+        self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES] * bool(fast), *[GRAPH_REPLAY] * graphs.available()])
         host_code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
         self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image, host_code)
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):

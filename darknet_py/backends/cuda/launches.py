@@ -4,15 +4,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from darknet_py.backends.cuda import convolutions
-from darknet_py.backends.cuda.calls import Call, Context, Grid, each, struct_call
+from darknet_py.backends.cuda.calls import THREADS, Call, Context, Grid, each, struct_call
 from darknet_py.backends.cuda.contraction import contract
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.formulas.losses import LOSS_CODES
+from darknet_py.heads.yolo_loss import YoloLoss, YoloPass
+from darknet_py.jit.arguments import field_types, fields
+from darknet_py.jit.simd import Floats, Pointer
 from darknet_py.plan import primitives as p
 from darknet_py.plan.correlation import window_geometry
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div
 
+LEAN_WIDTH = 4  # of the pooled and backward kernels in kernels/activation.cu
 FOLDED_SHARES = 256  # of partial sums, that one block folds into one
 
 
@@ -40,6 +44,7 @@ def _norm_coefficients(context: Context, op: p.NormCoefficients) -> Iterator[Cal
 
 def _activation_grid(context: Context, op: p.Activate, y: Tensor, dx: Tensor | None = None) -> tuple[Grid, int]:
     width = context.width(op.x, y, op.scale, op.shift, dx)
+    width = min(width, LEAN_WIDTH) if op.pooled or y is not op.y else width
     return context.shares(y.size // y.channels, y.channels, width), width
 
 
@@ -84,6 +89,20 @@ def _update(context: Context, op: p.Update) -> Iterator[Call]:
     yield Call("update", grid, (*state, op.rules, op.chunks, op.repairs, op.overflow, op.backup))
 
 
+def _yolo_loss(context: Context, op: YoloLoss) -> Iterator[Call]:
+    a, images = op.arguments(), op.totals.shape[0]
+    partials = Tensor.new(images, ceil_div(a.rows * a.columns * a.slots, THREADS), 5)
+    typed = zip(fields(a._replace(totals=Floats(partials))), field_types(YoloPass), strict=True)
+    values = (v.target if isinstance(v, Pointer) else float(v) if kind is float else int(v) for v, (_, kind) in typed)
+    yield struct_call("yolo_loss", (partials.shape[1], images, 1), *values)
+    yield from contract(context, p.Contract(op.totals.reshape(images, 1, 5), partials))
+
+
+def _sift(context: Context, op: p.Sift) -> Iterator[Call]:
+    for y in (None, op.y):
+        yield Call("sift", (op.x.shape[0], 1, 1), (op.x, op.limit, op.counts, y, *op.x.shape[1:], op.column))
+
+
 def _single(context: Context, op: p.Primitive) -> Iterator[Call]:
     """The primitives that are one kernel each."""
     match op:
@@ -105,8 +124,8 @@ def _single(context: Context, op: p.Primitive) -> Iterator[Call]:
             )
         case p.Dropout():
             width, size = context.width(op.x.reshape(-1), op.y.reshape(-1)), op.y.size
-            fields = op.x, op.y, op.seed, size, float(op.probability)
-            yield struct_call("dropout", each(size // width), *fields, width=width)
+            given = op.x, op.y, op.seed, size, float(op.probability)
+            yield struct_call("dropout", each(size // width), *given, width=width)
         case p.BytesToFloats():
             width = context.width(op.y.reshape(-1))
             yield struct_call("bytes_to_floats", each(op.y.size // width), op.x, op.y, op.y.size, width=width)
@@ -123,6 +142,8 @@ _SEVERAL: dict[type, Callable[[Context, Any], Iterator[Call]]] = {
     p.ActivateBackward: _activate_backward,
     p.Contract: contract,
     p.Update: _update,
+    p.Sift: _sift,
+    YoloLoss: _yolo_loss,
 }
 
 

@@ -1,19 +1,27 @@
-"""Renders darknet_py/formulas as the CUDA header formulas.cuh."""
+"""Renders scalar Python functions as CUDA, with the functions, NamedTuples and constants that they use.
+
+Numbers are float32 or int, and a tuple is a Pack of floats. A variable keeps the type of its first value, and lasts
+to the end of the block that gives it that. Every name of a variable or field gains a `_`, so that none is a keyword.
+"""
 
 import ast
 import inspect
+import math
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from darknet_py.formulas import activations, losses, randomness, updates
+import numpy as np
+
+from darknet_py.formulas import maths
 
 _OPERATORS = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
     ast.Div: "/",
-    ast.FloorDiv: "/",
-    ast.Mod: "%",  # ints are unsigned
+    ast.FloorDiv: "/",  # of numbers that are not negative, like the next
+    ast.Mod: "%",
     ast.BitXor: "^",
     ast.BitAnd: "&",
     ast.RShift: ">>",
@@ -22,88 +30,155 @@ _OPERATORS = {
     ast.Gt: ">",
     ast.GtE: ">=",
     ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.And: "&&",
+    ast.Or: "||",
+    ast.USub: "-",
+    ast.Not: "!",
 }
-_TYPES = {"Real": "float", "int": "unsigned"}
-_MATHS = """
-__device__ inline float where(bool condition, float if_true, float if_false) { return condition ? if_true : if_false; }
-__device__ inline float exp(float x) { return expf(x < -87.0f ? -87.0f : x > 88.0f ? 88.0f : x); }
-__device__ inline float log(float x) { return logf(x); }
-__device__ inline float sqrt(float x) { return sqrtf(x); }
-__device__ inline float floor(float x) { return floorf(x); }
-__device__ inline float absolute(float x) { return fabsf(x); }
-"""
+_TYPES = {"Real": "float", "float": "float", "bool": "int", "None": "void", "Box": "Pack<4>"}
+_POINTERS = {"Floats": "float*", "Ints": "int*"}
+_BUILT_IN: dict[Any, str] = {
+    int: "int",
+    float: "float",
+    np.float32: "float",
+    min: "min",
+    max: "max",
+    math.exp: "expf",
+    math.sqrt: "sqrtf",
+    math.atan2: "atan2f",
+}
 
 
-def _expression(node: ast.expr) -> str:
-    match node:
-        case ast.Constant(value=float(value)):
-            return f"{value!r}f"
-        case ast.Constant(value=int(value)):
-            return f"{value}u"
-        case ast.Name(id=name):
-            return f"{name}_"  # so that no name is a C++ keyword
-        case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return f"(-{_expression(operand)})"
-        case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
-            return f"({_expression(left)} {_OPERATORS[type(op)]} {_expression(right)})"
-        case ast.Call(func=ast.Name(id=name), args=arguments):
-            return f"{name}({', '.join(map(_expression, arguments))})"
-    raise SyntaxError(f"A formula cannot use {ast.unparse(node)}.")
+class Translation:
+    """Each definition comes once, after those that it needs."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._added: set[object] = set()
+
+    def add(self, value: Any) -> str:
+        """Returns its name in CUDA."""
+        if value in _BUILT_IN:
+            return _BUILT_IN[value]
+        if value not in self._added and value.__module__ != maths.__name__:
+            self._added.add(value)
+            lines = list(self._struct(value) if isinstance(value, type) else _Function(self, value).lines())
+            self.lines += lines
+        return str(value.__name__)
+
+    def _struct(self, kind: type) -> Iterator[str]:
+        yield f"struct {kind.__name__} {{"
+        for name, hint in typing.get_type_hints(kind).items():
+            yield f"    {(_TYPES | _POINTERS).get(hint.__name__) or self.add(hint)} {name}_;"
+        yield "};"
 
 
-def _function(node: ast.FunctionDef) -> Iterator[str]:
-    def c_type(annotation: ast.expr | None) -> str:
-        return _TYPES[ast.unparse(annotation or node)]
+class _Function:
+    def __init__(self, translation: Translation, function: Callable[..., Any]) -> None:
+        self._add, self._function = translation.add, function
+        self._unsigned = function.__module__.startswith("darknet_py.formulas")  # whose ints are bits, and wrap
 
-    parameters = ", ".join(f"{c_type(argument.annotation)} {argument.arg}_" for argument in node.args.args)
-    yield f"__device__ inline {c_type(node.returns)} {node.name}({parameters}) {{"
-    for statement in node.body[bool(ast.get_docstring(node)) :]:
-        match statement:
-            case ast.Assign(targets=[ast.Name(id=name)], value=value):
-                yield f"    const auto {name}_ = {_expression(value)};"
-            case ast.Return(value=ast.expr() as value):
-                yield f"    return {_expression(value)};"
+    def _global(self, node: ast.expr) -> Any:
+        return eval(ast.unparse(node), self._function.__globals__)
+
+    def _is_local(self, node: ast.expr) -> bool:
+        if isinstance(node, ast.Attribute):
+            return self._is_local(node.value)
+        return not isinstance(node, ast.Name) or node.id in self._function.__code__.co_varnames
+
+    def _type(self, annotation: ast.expr | None) -> str:
+        match annotation:
+            case ast.Subscript(slice=ast.Tuple(elts=items)):
+                return f"Pack<{len(items)}>"
+            case ast.Name(id="int"):
+                return "unsigned" if self._unsigned else "int"
+        assert annotation
+        return (_TYPES | _POINTERS).get(ast.unparse(annotation)) or self._add(self._global(annotation))
+
+    def lines(self) -> Iterator[str]:
+        (node,) = ast.parse(inspect.getsource(self._function)).body
+        assert isinstance(node, ast.FunctionDef)
+        parameters = ", ".join(f"{self._type(argument.annotation)} {argument.arg}_" for argument in node.args.args)
+        yield f"__device__ __forceinline__ {self._type(node.returns)} {node.name}({parameters}) {{"
+        yield from self._block(node.body[bool(ast.get_docstring(node)) :], {arg.arg for arg in node.args.args})
+        yield "}"
+
+    def _block(self, body: Sequence[ast.stmt], outer: set[str]) -> Iterator[str]:
+        known = set(outer)
+        return (f"    {line}" for statement in body for line in self._statement(statement, known))
+
+    def _statement(self, node: ast.stmt, known: set[str]) -> Iterator[str]:
+        value = self._value
+        match node:
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=items)):
+                held = [f"held_{node.lineno}_{index}" for index in range(len(items))]
+                yield from (f"const auto {name} = {value(item)};" for name, item in zip(held, items, strict=True))
+                yield from (self._assignment(*pair, known) for pair in zip(targets, held, strict=True))
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=whole):
+                yield f"const auto held_{node.lineno} = {value(whole)};"
+                for index, target in enumerate(targets):
+                    if ast.unparse(target) != "_":
+                        yield self._assignment(target, f"held_{node.lineno}[{index}]", known)
+            case ast.Assign(targets=[target], value=item) | ast.AnnAssign(target=target, value=ast.expr() as item):
+                yield self._assignment(target, value(item), known)
+            case ast.AugAssign(target=target, op=op, value=item):
+                yield f"{value(target)} {_OPERATORS[type(op)]}= {value(item)};"
+            case ast.If(test=test, body=body, orelse=otherwise):
+                yield from (f"if ({value(test)}) {{", *self._block(body, known))
+                yield from ("} else {", *self._block(otherwise, known), "}") if otherwise else ("}",)
+            case ast.For(target=ast.Name(id=name), iter=ast.Call(func=ast.Name(id="range"), args=[*starts, end])):
+                (start,) = map(value, starts or [ast.Constant(0)])
+                unrolled = "UNROLLED " * isinstance(end, ast.Constant)  # so that it may index a Pack
+                yield f"{unrolled}for (int {name}_ = {start}; {name}_ < {value(end)}; {name}_++) {{"
+                yield from (*self._block(node.body, known | {name}), "}")
+            case ast.Break():
+                yield "break;"
+            case ast.Expr(value=item):
+                yield f"{value(item)};"
+            case ast.Return(value=ast.expr() as item):
+                yield f"return {value(item)};"
             case _:
-                raise SyntaxError(f"A formula cannot use {ast.unparse(statement)}.")
-    yield "}"
+                raise SyntaxError(f"A formula cannot use {ast.unparse(node)}.")
 
+    def _assignment(self, target: ast.expr, value: str, known: set[str]) -> str:
+        if isinstance(target, ast.Name) and target.id not in known:
+            known.add(target.id)
+            return f"auto {target.id}_ = {value};"
+        return f"{self._value(target)} = {value};"
 
-def _dispatcher(name: str, formulas: Sequence[Callable[..., Any]], *arguments: str) -> Iterator[str]:
-    """Applies the formula that a code picks to Packs. The first two, which are the commonest, are inlined."""
-    scalars, packs = (", ".join(f"{kind} {argument}" for argument in arguments) for kind in ("float", "const Pack<V>&"))
-    names, items = ", ".join(arguments), ", ".join(f"{argument}[i]" for argument in arguments)
-    yield f"static __device__ __noinline__ float rare_{name}(int code, {scalars}) {{\n    switch (code) {{"
-    yield from (f"    case {code}: return formula::{f.__name__}({names});" for code, f in enumerate(formulas[2:], 2))
-    yield "    }\n    return 0.0f;\n}"
-    first, second = (f"formula::{formula.__name__}({items})" for formula in formulas[:2])
-    each = "UNROLLED for (int i = 0; i < V; i++) y[i] ="
-    yield f"template <int V>\n__device__ inline Pack<V> {name}(int code, {packs}) {{\n    Pack<V> y;"
-    yield f"    if (code == 0) {each} {first};\n    else if (code == 1) {each} {second};"
-    yield f"    else {each} rare_{name}(code, {items});\n    return y;\n}}"
-
-
-def formulas_header() -> str:
-    lines = [
-        "// Rendered from darknet_py/formulas.",
-        "#pragma once",
-        '#include "values.cuh"',
-        "namespace formula {",
-        _MATHS,
-    ]
-    for module in (activations, losses, randomness, updates):
-        for node in ast.parse(inspect.getsource(module)).body:
-            if isinstance(node, ast.FunctionDef):
-                lines += _function(node)
-    (values, slopes), (costs, deltas) = (
-        zip(*table.values(), strict=True) for table in (activations.FUNCTIONS, losses.LOSSES)
-    )
-    lines += [
-        "}  // namespace formula",
-        *_dispatcher("function_value", values, "x"),
-        *_dispatcher("function_slope", slopes, "x"),
-    ]
-    lines += [
-        *_dispatcher("loss_cost", costs, "output", "target"),
-        *_dispatcher("loss_delta", deltas, "output", "target"),
-    ]
-    return "\n".join(lines) + "\n"
+    def _value(self, node: ast.expr) -> str:
+        value = self._value
+        match node:
+            case ast.Constant(value=float(number)):
+                return f"{number!r}f"
+            case ast.Constant(value=int(number)):
+                return f"{number}{'u' * self._unsigned}"
+            case ast.Name() | ast.Attribute() if not self._is_local(node):
+                return value(ast.Constant(self._global(node)))
+            case ast.Name(id=name):
+                return f"{name}_"
+            case ast.Attribute(value=owner, attr=name):
+                return f"{value(owner)}.{name}_"
+            case ast.Subscript(value=owner, slice=index):
+                return f"{value(owner)}[{value(index)}]"
+            case ast.Tuple(elts=items):
+                return f"Pack<{len(items)}>{{{', '.join(f'float({value(item)})' for item in items)}}}"
+            case ast.UnaryOp(op=sign, operand=operand):
+                return f"({_OPERATORS[type(sign)]}{value(operand)})"
+            case ast.BinOp(left=base, op=ast.Pow(), right=ast.Constant(value=int(times))):
+                return f"({' * '.join([value(base)] * times)})"
+            case ast.BinOp(left=base, op=ast.Pow(), right=power):
+                return f"powf({value(base)}, {value(power)})"
+            case ast.BinOp(left=left, op=ast.Div(), right=right):
+                return f"(float({value(left)}) / {value(right)})"
+            case ast.BinOp(left=left, op=op, right=right) | ast.Compare(left=left, ops=[op], comparators=[right]):
+                return f"({value(left)} {_OPERATORS[type(op)]} {value(right)})"
+            case ast.BoolOp(op=joint, values=items):
+                return f"({f' {_OPERATORS[type(joint)]} '.join(map(value, items))})"
+            case ast.IfExp(test=test, body=yes, orelse=no):
+                return f"({value(test)} ? {value(yes)} : {value(no)})"
+            case ast.Call(func=function, args=arguments, keywords=[]):
+                called, items_text = self._global(function), ", ".join(map(value, arguments))
+                return f"{self._add(called)}{f'{{{items_text}}}' if hasattr(called, '_fields') else f'({items_text})'}"
+        raise SyntaxError(f"A formula cannot use {ast.unparse(node)}.")

@@ -91,7 +91,7 @@ def image_ids(paths: Sequence[str], numbered: bool) -> Sequence[int | str]:
 
 
 def _detections(task: Detect, paths: Sequence[str], ids: Sequence[int | str]) -> Iterator[Boxes]:
-    for image, inferred in zip(ids, with_bar(task.infer(paths), len(paths)), strict=True):
+    for image, inferred in zip(ids, with_bar(task.infer(paths, thresh=THRESH), len(paths)), strict=True):
         rows = task.boxes(inferred, THRESH, NMS_THRESH, nms_in_pixels=True)
         row, classes = np.nonzero(rows[:, 5:])
         corners = np.hstack([(rows[row, :2] + side * rows[row, 2:4]) * inferred.size for side in (-0.5, 0.5)])

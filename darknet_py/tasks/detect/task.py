@@ -144,7 +144,8 @@ class Detect(Task):
         return float(np.mean([loss.cost for loss in losses]))
 
     def measure(self, examples: Examples, scoring: Scoring, difficult: Examples | None = None) -> Iterator[Matches]:
-        for index, (inferred, truth) in enumerate(zip(self.infer_examples(examples), examples.truth, strict=True)):
+        results = self.infer_examples(examples, None if scoring.with_loss else MAP_THRESH)
+        for index, (inferred, truth) in enumerate(zip(results, examples.truth, strict=True)):
             excusing = difficult.truth[index] if difficult else None
             matches = match(self.boxes(inferred, MAP_THRESH, MAP_NMS), truth, scoring, excusing)
             yield matches._replace(cost=self._cost(inferred, truth)) if scoring.with_loss else matches

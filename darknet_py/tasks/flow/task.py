@@ -16,7 +16,7 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.tasks.flow.examples import PairReader
 from darknet_py.tasks.flow.metrics import FlowErrors, FlowEvaluation
 from darknet_py.tasks.flow.pictures import flow_picture
-from darknet_py.tasks.inference import Image, infer_finite, pixels_of
+from darknet_py.tasks.inference import Image, finite, pixels_of
 from darknet_py.tasks.resizing import stretch, stretch_floats
 from darknet_py.tasks.task import Scoring, Task
 
@@ -43,7 +43,7 @@ class Flow(Task):
         if pair[0].shape != pair[1].shape:
             raise DarknetError(f"The two images differ in size: {pair[0].shape[1::-1]} and {pair[1].shape[1::-1]}.")
         x, size = stretch(np.concatenate(pair, -1), *self.size), pair[0].shape[1::-1]
-        (flow,) = self.results(infer_finite(self.engine, x[None], [self.result_layers[0].index]))["flow"]
+        (flow,) = self.results(finite(self.engine.infer(x[None], [self.result_layers[0].index])))["flow"]
         return np.asarray(stretch_floats(flow, *size) * np.divide(size, self.size), np.float32)
 
     def reader(self, listing: Listing, source: Source) -> PairReader:
