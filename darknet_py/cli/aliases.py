@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import darknet_py
-from darknet_py.cli import commands
+from darknet_py.cli import commands, project_commands
 from darknet_py.cli import options as o
 
 _data, _images = click.argument("data", type=o.PATH), click.argument("images", nargs=-1)
@@ -49,10 +49,10 @@ def detector() -> None:
 
 
 _alias(classifier, "train", commands.train, _training)
-_alias(classifier, "valid", commands.test, o.stack(_network, o.testing_options))
+_alias(classifier, "valid", project_commands.test, o.stack(_network, o.testing_options))
 _alias(classifier, "predict", commands.classify, o.stack(_network, _images, o.names_option, o.classify_options))
 _alias(detector, "train", commands.train, o.stack(_training, o.scoring_options))
-_alias(detector, "map", commands.test, o.stack(_network, o.testing_options, o.scoring_options))
+_alias(detector, "map", project_commands.test, o.stack(_network, o.testing_options, o.scoring_options))
 _alias(detector, "test", commands.detect, _detecting)
 _alias(detector, "demo", commands.detect, o.stack(_detecting, o.ignored("-avgframes=")))
 

@@ -25,7 +25,9 @@ class Augmenter(Protocol):
 
     def enough_pixels(self) -> Size | None: ...
 
-    def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]: ...
+    def augment(
+        self, examples: Examples, index: int, chance: Random, size: Size, iteration: int
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Loader:
@@ -57,6 +59,6 @@ class Loader:
             position = iteration * s.batch + place
             epoch, turn = divmod(position, len(self._examples))
             index, chance = int(self._order(epoch)[turn]), Random(position << 64 | self._seed)
-            images[slot], truth = self._augmenter.augment(self._examples, index, chance, (width, height))
+            images[slot], truth = self._augmenter.augment(self._examples, index, chance, (width, height), iteration)
             truths.append(truth)
         return images, truths

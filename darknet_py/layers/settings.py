@@ -39,7 +39,8 @@ class Augmentation:
     min_crop: int
     max_crop: int
     label_smooth_eps: float
-    mosaic_bound: bool  # this and the next two are for detectors
+    mosaic_bound: bool  # this and the next three are for detectors
+    mosaic_until: int  # the last iteration with mosaics or blends, or 0
     gaussian_noise: int
     resize_step: int
 
@@ -52,6 +53,7 @@ class Settings:
     batch: int
     subdivisions: int
     letter_box: bool
+    tiles: bool  # a detector sees pictures at their own resolution, a piece at a time
     momentum: float
     decay: float
     bn_momentum: float  # the old statistics' fraction
@@ -120,6 +122,7 @@ def _read_augmentation(net: Section, first_layer: Section, width: int) -> Augmen
         max_crop=net.integer("max_crop", 2 * width, 1, LARGEST_SIDE),
         label_smooth_eps=net.number("label_smooth_eps", 0, 0, 1),
         mosaic_bound=net.flag("mosaic_bound"),
+        mosaic_until=net.integer("mosaic_until", 0),
         gaussian_noise=net.integer("gaussian_noise", 0),
         resize_step=net.integer("resize_step", 32, 1, LARGEST_SIDE),
     )
@@ -143,6 +146,7 @@ def read_settings(net: Section, first_layer: Section) -> Settings:
         batch=net.integer("batch", 1, 1, 1 << 20),
         subdivisions=net.integer("subdivisions", 1, low=1),
         letter_box=net.flag("letter_box"),
+        tiles=net.flag("tiles"),
         momentum=net.number("momentum", 0.9, 0, 1),
         decay=net.number("decay", 0.0001, low=0),
         bn_momentum=net.number("bn_momentum", 0.9, 0, 1),

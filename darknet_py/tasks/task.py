@@ -220,7 +220,9 @@ class Task(ABC):
         return []
 
     @abstractmethod
-    def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    def augment(
+        self, examples: Examples, index: int, chance: Random, size: Size, iteration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """An image as bytes, and its truth as the loss takes it."""
 
     @abstractmethod

@@ -75,7 +75,9 @@ class Classify(Task):
         side = math.ceil(max(a.min_crop, a.max_crop) * max(a.aspect, 1 / a.aspect))
         return side, side
 
-    def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    def augment(
+        self, examples: Examples, index: int, chance: Random, size: Size, iteration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         return classifier_example(examples, index, self.settings.augmentation, chance, *size, self.model.classes)
 
     def picture(self, image: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from darknet_py.datasets.colour import blended, blurred, noisy, random_cut, recoloured
 from darknet_py.datasets.examples import Examples
 from darknet_py.heads.head import Head
-from darknet_py.layers.settings import Augmentation
+from darknet_py.layers.settings import Settings
 
 Region = tuple[slice, slice]  # rows and columns of the network's input
 
@@ -17,19 +17,21 @@ Region = tuple[slice, slice]  # rows and columns of the network's input
 @dataclass
 class DetectorAugmenter:
     examples: Examples
-    options: Augmentation
+    settings: Settings
     head: Head  # the last, which has jitter and resize
-    letter_box: bool
     chance: Random
     width: int
     height: int
 
-    def example(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def __post_init__(self) -> None:
+        self.options = self.settings.augmentation
+
+    def example(self, index: int, iteration: int) -> tuple[np.ndarray, np.ndarray]:
         """The image, and rows of class, cx, cy, w, h."""
         a = self.options
         chance = self.chance
         whole = (slice(0, self.height), slice(0, self.width))
-        mixed = (a.mosaic or a.mixup) and chance.random() < 0.5
+        mixed = (a.mosaic or a.mixup) and not 0 < a.mosaic_until <= iteration and chance.random() < 0.5
         if mixed and a.mosaic:
             regions = random_cut(chance, self.width, self.height)
             indices = [index, *(self._other() for _ in range(3))]
@@ -55,7 +57,7 @@ class DetectorAugmenter:
         low, high = ((1 - resize) / 2, (1 - 1 / resize) / 2) if resize > 1 else ((1 - 1 / resize) / 2, 0)
         zooms = chance.uniform(low, high), chance.uniform(low, high)
         insets = np.trunc([[zoom + chance.uniform(-jitter, jitter) for _ in "xy"] for zoom in zooms] * size)
-        if self.letter_box:
+        if self.settings.letter_box:
             network = np.array([self.width, self.height])
             insets -= (network * (size / network).max() - size) / 2
         return np.asarray(insets - np.maximum(0, insets.sum(0) - 0.9 * size) / 2)  # a tenth of the image at least

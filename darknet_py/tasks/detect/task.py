@@ -104,11 +104,11 @@ class Detect(Task):
         width, height = (int(factor * side / step + 1.5) * step for side in self.size)
         return self.size if factor < 1 and (width > self.size[0] or height > self.size[1]) else (width, height)
 
-    def enough_pixels(self) -> Size:
+    def enough_pixels(self) -> Size | None:
         """For the largest input, zoomed in by half of the most that jitter and resize can."""
         (width, height), head = max([self.size, *self.other_sizes()]), self.heads[-1]
         zoom = max(head.resize, 1) / max(1 - head.jitter, 0.25)
-        return round(width * zoom), round(height * zoom)
+        return None if self.settings.tiles else (round(width * zoom), round(height * zoom))
 
     def other_sizes(self) -> list[Size]:
         limit = self._largest_factor
@@ -122,9 +122,10 @@ class Detect(Task):
         largest = start == 0 or start > self.settings.schedule.max_batches - LARGEST_AT_END
         return self._scaled_size(limit if largest else random_factor(Random(f"size {seed} {start}"), limit))
 
-    def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]:
-        s = self.settings
-        return DetectorAugmenter(examples, s.augmentation, self.heads[-1], s.letter_box, chance, *size).example(index)
+    def augment(
+        self, examples: Examples, index: int, chance: Random, size: Size, iteration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return DetectorAugmenter(examples, self.settings, self.heads[-1], chance, *size).example(index, iteration)
 
     def picture(self, image: np.ndarray, truth: np.ndarray) -> np.ndarray:
         from darknet_py.tasks.drawing import draw_boxes

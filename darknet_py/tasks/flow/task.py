@@ -58,7 +58,9 @@ class Flow(Task):
     def unseen_classes(self, examples: Examples, source: Source) -> list[str]:
         return []
 
-    def augment(self, examples: Examples, index: int, chance: Random, size: Size) -> tuple[np.ndarray, np.ndarray]:
+    def augment(
+        self, examples: Examples, index: int, chance: Random, size: Size, iteration: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         (*pair, flow), options = examples.load(index), self.settings.augmentation
         gains = [size[0] / flow.shape[1], size[1] / flow.shape[0]]
         if gains != [1, 1]:  # with the resize of inference, since a flow depends on fine detail
