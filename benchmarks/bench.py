@@ -30,7 +30,9 @@ import parts
 from contenders import Step, Work
 
 from darknet_py.datasets.sample import compose_scene
+from darknet_py.formats.cfg import read_cfg
 from darknet_py.jit.simd import HOST_FEATURES, LANES
+from darknet_py.layers.model import Model
 from darknet_py.support.resources import shipped
 from darknet_py.support.threads import thread_count
 
@@ -189,7 +191,8 @@ def write_photos(folder: Path) -> None:
 @click.command(help=__doc__)
 @click.argument("rows", nargs=-1)
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu")
-def main(rows: tuple[str, ...], device: str) -> None:
+@click.option("--cfg", "own", type=Path, help="Time only this network, at its own batch.")
+def main(rows: tuple[str, ...], device: str, own: Path | None) -> None:
     def show(title: str, needs: Path, row: Callable[..., str], *arguments: object, **options: bool) -> None:
         if not rows or any(word in title for word in rows):
             click.echo(
@@ -199,12 +202,12 @@ def main(rows: tuple[str, ...], device: str) -> None:
     click.echo(f"{contenders.open_backend(device).name}, {thread_count()} threads, {LANES} lanes")
     with tempfile.TemporaryDirectory() as name:
         write_photos(folder := Path(name))
-        for cfg, batch in TRAINING[device]:
+        for cfg, batch in [(own, Model(read_cfg(own)).settings.batch)] if own else TRAINING[device]:
             show(f"train {cfg.stem}, batch {batch}", cfg, training_row, Work(cfg, batch, device, folder))
-        for cfg, batch, side in INFERENCE if device == "cpu" else INFERENCE[:3]:
+        for cfg, batch, side in [(own, 1, 0)] if own else INFERENCE if device == "cpu" else INFERENCE[:3]:
             title = f"infer {cfg.stem}{f' at {side}' if side else ''}, batch {batch}"
             show(title, cfg, inference_row, Work(cfg, batch, device, folder, side))
-        if device == "cpu":
+        if device == "cpu" and not own:
             if not rows or "parts" in rows:
                 cv2.setNumThreads(1)
                 pipeline = parts.pipeline_rows(folder, FASTEST, SHARED / "zoo/yolov3.cfg") if FASTEST.exists() else ()

@@ -41,14 +41,14 @@ class Work(NamedTuple):
     device: str
     folder: Path  # has the JPEG files, and takes the ONNX file
     side: int = 0  # of the input, instead of the cfg's
-    precision: str = "auto"  # ours, on a CPU
+    precision: str = "auto"  # ours
 
-    def engine(self, device: str = "cpu") -> Engine:
+    def engine(self, device: str = "cpu", training: bool = False) -> Engine:
         size = {"width": self.side, "height": self.side} if self.side else {}
         cfg = read_cfg(self.cfg, {"batch": self.batch, "subdivisions": 1, "learning_rate": 1e-5, **size})
         for section in cfg.layers:
             section.options.pop("random", None)  # everyone runs at the cfg's size
-        return Engine(Model(cfg), open_backend(device, self.precision if device == "cpu" else "bf16"))
+        return Engine(Model(cfg), open_backend(device, self.precision, 0, training))
 
     @property
     def operations(self) -> int:
@@ -78,11 +78,13 @@ class Work(NamedTuple):
 
 def train_ours(work: Work, ready: bool = False) -> Step:
     """Decodes and augments JPEG files every time, or if `ready` only once, and includes the loss."""
-    engine, paths = work.engine(work.device), sorted(work.folder.glob("*.jpg"))
+    engine, paths = work.engine(work.device, training=True), sorted(work.folder.glob("*.jpg"))
     engine.load(None)
     boxes = np.random.default_rng(0).uniform((0, 0.2, 0.2, 0.05, 0.05), (1, 0.8, 0.8, 0.4, 0.4), (len(paths), 7, 5))
     boxes[..., 0] = 0
-    truth = list(boxes) if engine.model.heads else [index % 10 for index in range(len(paths))]
+    truth = (
+        list(boxes) if engine.model.heads else [index % min(10, engine.model.classes) for index in range(len(paths))]
+    )
     examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
     learner, batches = Learner(engine), OneAhead(Loader(task_for(engine), examples, 0).batches(0))
     first = next(batches)
@@ -113,7 +115,7 @@ def train_pytorch(work: Work, compiled: bool = False, bf16: bool = False) -> Ste
 
     model, detects = work.twin(compiled), bool(work.engine().model.heads)
     x = torch.from_numpy(work.input()).to(work.device, memory_format=torch.channels_last)
-    labels = torch.arange(work.batch, device=work.device) % 10
+    labels = torch.arange(work.batch, device=work.device) % min(10, work.engine().model.classes)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, weight_decay=5e-4)
 
     def step() -> float:

@@ -14,11 +14,11 @@ from darknet_py.plan.backend import PRECISIONS
 SHORTFALL = 0.015  # of top-1 accuracy. Seeds differ by about as much
 
 
-def accuracy(precision: str, seed: int, iterations: int) -> float:
+def accuracy(cfg: Path, precision: str, seed: int, iterations: int) -> float:
     with tempfile.TemporaryDirectory() as backup:
         overrides = {"batch": 32, "max_batches": iterations, "burn_in": iterations // 10}
         darknet_py.train(
-            "cfg/fashion.cfg",
+            cfg,
             backup=backup,
             device="cuda",
             precision=precision,
@@ -33,11 +33,12 @@ def accuracy(precision: str, seed: int, iterations: int) -> float:
 @click.command(help=__doc__)
 @click.option("--iterations", default=1000)
 @click.option("--seeds", default=3)
-def main(iterations: int, seeds: int) -> None:
+@click.option("--cfg", type=Path, default="cfg/fashion.cfg")
+def main(iterations: int, seeds: int, cfg: Path) -> None:
     logging.disable()
     means = {}
     for precision in PRECISIONS:
-        scores = [accuracy(precision, seed, iterations) for seed in range(1, seeds + 1)]
+        scores = [accuracy(cfg, precision, seed, iterations) for seed in range(1, seeds + 1)]
         means[precision] = statistics.mean(scores)
         click.echo(f"{precision}  top-1 {means[precision]:.1%}  ({', '.join(f'{score:.1%}' for score in scores)})")
     if short := [name for name, mean in means.items() if mean < means["fp32"] - SHORTFALL]:

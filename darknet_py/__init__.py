@@ -9,8 +9,10 @@ from darknet_py.support.version import __version__
 
 if TYPE_CHECKING:
     from darknet_py.api.checking import CheckReport, check
+    from darknet_py.api.comparing import RunSummary, compare
     from darknet_py.api.exporting import Export
     from darknet_py.api.files import FileResult
+    from darknet_py.api.models import Published, models
     from darknet_py.api.network import Network
     from darknet_py.api.projects import Project, new
     from darknet_py.api.tools import Anchors, Verification, calc_anchors, partial, sample, verify_dilated
@@ -37,10 +39,14 @@ __all__ = [
     "Prediction",
     "Progress",
     "Project",
+    "Published",
+    "RunSummary",
     "Verification",
     "__version__",
     "calc_anchors",
     "check",
+    "compare",
+    "models",
     "new",
     "partial",
     "sample",
@@ -51,6 +57,8 @@ __all__ = [
 ]
 _MODULES = {
     "api.checking": ("CheckReport", "check"),
+    "api.comparing": ("RunSummary", "compare"),
+    "api.models": ("Published", "models"),
     "api.exporting": ("Export",),
     "api.files": ("FileResult",),
     "api.network": ("Network",),

@@ -56,12 +56,13 @@ __device__ inline void convolve_tiles(const TensorConvolution& a) {
         corners[copy].image = offset_of(g, corners[copy]) + group * g.channels;
     }
     // A term counts as a pixel does, with the tap's row, the tap's column and the channel for digits.
-    const Pixel step = pixel_at(TERMS, g.taps_x, g.channels);
-    Pixel term = pixel_at(P::TileA::own_column(), g.taps_x, g.channels);
+    const int rows_of_taps = depth ? g.taps_y : 0;  // a phase of a stride may meet no tap
+    const Pixel step = pixel_at(TERMS, max(g.taps_x, 1), g.channels);
+    Pixel term = pixel_at(P::TileA::own_column(), max(g.taps_x, 1), g.channels);
     const auto next_in_x = [&](int copy, int) -> Source {
         const int down = term.image * g.step_y, across = term.row * g.step_x;
         const unsigned offset = corners[copy].image + (down * g.in_width + across) * g.in_pitch + term.column;
-        const bool wanted = (term.image < g.taps_y) & inside(g, corners[copy].row + down, corners[copy].column + across);
+        const bool wanted = (term.image < rows_of_taps) & inside(g, corners[copy].row + down, corners[copy].column + across);
         if (copy == P::TileA::COPIES - 1) advance(term, step, g.taps_x, g.channels);
         return {offset, wanted};
     };

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -18,7 +19,7 @@ from projects import make_project
 
 from darknet_py import DarknetError
 from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
-from darknet_py.backends.cuda.compiler import language_options, write_sources
+from darknet_py.backends.cuda.compiler import Nvcc, language_options, write_sources
 from darknet_py.engine import devices, exercises, self_check
 from darknet_py.engine.verification import Case, errors_against_reference
 from darknet_py.formats.cfg import read_cfg
@@ -31,9 +32,7 @@ SUPPORTED = {75, 80, 86, 90}
 
 
 @needs_nvcc
-@pytest.mark.parametrize(
-    ("architecture", "precision"), [(75, "fp32"), (90, "fp32"), (75, "fp16"), (80, "bf16"), (90, "bf16"), (90, "fp16")]
-)
+@pytest.mark.parametrize(("architecture", "precision"), [(90, "fp32"), (75, "fp16"), (80, "fp16"), (90, "bf16")])
 def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, precision):
     write_sources(tmp_path)
     options = ["--cubin", "--keep", "-Werror=all-warnings", "-Xptxas=-v", f"-arch=sm_{architecture}"]
@@ -41,14 +40,56 @@ def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, preci
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     names = set(re.findall(r"Compiling entry function '(\w+)'", result.stderr))
-    assert names == kernel_names(precision if architecture >= 80 else "fp32")
+    assert names == kernel_names(precision)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
+    registers = dict(re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", result.stderr, re.DOTALL))
+    assert max(int(count) for name, count in registers.items() if re.match("activate.*(sums|backward)", name)) <= 64
     entries = dict(entry.split("(", 1) for entry in (tmp_path / "all.ptx").read_text().split(".entry ")[1:])
+    assert not [name for name, code in entries.items() if "call.uni" in code]
     half = precision.replace("fp", "f")
-    wanted = f"mma.sync.aligned.m16n8k16.row.col.f32.{half}.{half}.f32", "ldmatrix.sync", "cp.async.cg"
+    wanted = [
+        f"mma.sync.aligned.m16n8k{16 if architecture >= 80 else 8}.row.col.f32.{half}.{half}.f32",
+        "ldmatrix.sync",
+    ]
+    wanted += ["cp.async.cg"] * (architecture >= 80)
     users = {name for name, code in entries.items() if all(instruction in code for instruction in wanted)}
     assert users == {name for name in names if "_tensor_" in name}
-    assert len(users) == (8 if architecture >= 80 and precision != "fp32" else 0)
+    assert len(users) == (8 if precision != "fp32" else 0)
+    if precision != "fp32":
+        loops = instructions_for_each_mma(tmp_path / "all.cubin")
+        assert loops["conv_tensor_128x128"] <= 4 and loops["conv_backward_weights_tensor_128x128"] <= 4
+
+
+def instructions_for_each_mma(cubin):
+    """In each kernel's loop, from the machine code."""
+    nvdisasm = next(file.locate() for file in metadata.files("nvidia-cuda-nvdisasm") if file.stem == "nvdisasm")
+    ratios = {}
+    for kernel in subprocess.check_output([nvdisasm, "-c", cubin], text=True).split("\n.text.")[1:]:
+        for jump in re.finditer(r"BRA.*\((\.L_\w+)\)", kernel) if "HMMA" in kernel else ():
+            loop = kernel[: jump.end()].partition(f"\n{jump[1]}:")[2]
+            if "HMMA" in loop:
+                ratios[kernel.partition(":")[0]] = len(re.findall(r"/\*[0-9a-f]{4,}\*/", loop)) / loop.count("HMMA")
+    return ratios
+
+
+def test_the_tensor_cores_without_asynchronous_copies():
+    """As on sm_75."""
+    backend = emulated("fp16", ("#if HAS_ASYNC_COPIES", "#if 0"))
+    backend.processors = 1
+    for case in (
+        Case(2, 64, 17, 15, 128, 3, 1, 1, 1, 1),
+        Case(2, 24, 9, 15, 64, 3, 2, 1, 1, 1),
+        Case(1, 3, 9, 9, 40, 3, 1, 1, 1, 1),
+    ):
+        assert np.max(errors_against_reference(backend, case)) < 3e-5
+
+
+def test_nvcc_is_found_in_its_wheel(tmp_path, monkeypatch):
+    (nvcc := tmp_path / "nvidia/cu13/bin/nvcc").parent.mkdir(parents=True)
+    nvcc.write_text("#!/bin/sh\necho compute_75 compute_121")
+    nvcc.chmod(0o755)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Nvcc().supported == {75, 121}
 
 
 @pytest.mark.parametrize(
@@ -100,7 +141,8 @@ def test_the_default_is_the_gpu_present_plus_ptx():
     ],
 )
 def test_tensor_cores_need_code_built_for_them(arch, capability, expected):
-    assert has_tensor_cores(parse_targets(arch), capability) == expected
+    assert has_tensor_cores(parse_targets(arch), capability, "bf16") == expected
+    assert has_tensor_cores(parse_targets(arch), capability, "fp16")
 
 
 @pytest.fixture
@@ -215,6 +257,7 @@ def stand_in(tmp_path):
 @needs_nvcc
 def test_real_pycuda_on_a_stand_in_driver(stand_in):
     train = ["-m", "darknet_py", "train", "cfg/fashion.cfg", "--batch", "2", "--max-batches", "4", "--seed", "1"]
+    train += ["--precision", "fp32"]
     arch = ["--arch", "-gencode arch=compute_20,code=sm_20 -gencode arch=compute_80,code=[sm_80,compute_80]"]
     first, again, without = stand_in(*train, *arch), stand_in(*train, *arch), stand_in(*train, has_gpu=False)
     assert "Skipping compute_20" in first.stderr and "on cuda:0 (stand-in)" in first.stderr
@@ -231,7 +274,7 @@ def test_other_threads_on_a_stand_in_driver(stand_in):
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from darknet_py import Network
-gpu, cpu = (Network.load("cfg/fashion.cfg", device=device) for device in ("cuda", "cpu"))
+gpu, cpu = (Network.load("cfg/fashion.cfg", precision="fp32", device=device) for device in ("cuda", "cpu"))
 inputs = [np.random.default_rng(n).random((n, 1, 28, 28), np.float32) for n in (1, 2, 3, 4, 1)]
 with ThreadPoolExecutor(3) as pool:
     print(np.max([abs(y[11] - cpu.forward(x)[11]).max() for x, y in zip(inputs, pool.map(gpu.forward, inputs))]))
@@ -241,7 +284,7 @@ with ThreadPoolExecutor(3) as pool:
 
 @needs_nvcc
 def test_two_ranks_through_pinned_buffers_on_a_stand_in_driver(stand_in, tmp_path):
-    train = ["-m", "darknet_py", "classifier", "train", "net.data", "net.cfg", "--seed", "1"]
+    train = ["-m", "darknet_py", "classifier", "train", "net.data", "net.cfg", "--seed", "1", "--precision", "fp32"]
     with contextlib.chdir(tmp_path):
         make_project("classifier")
     assert "on cuda:0 (stand-in) with 2 ranks" in stand_in(*train, "-gpus", "0,0").stderr
@@ -259,7 +302,8 @@ from darknet_py.engine.learner import Learner
 images = np.random.default_rng(0).integers(256, size=(5, 4, 28, 28, 1), dtype=np.uint8)
 batches = [(batch, np.eye(4, 10)) for batch in images]
 for device in ("cpu", "cuda"):
-    learner = Learner(Network.load("cfg/fashion.cfg", device=device, overrides=dict(batch=4, subdivisions=2)).engine)
+    network = Network.load("cfg/fashion.cfg", None, device, precision="fp32", overrides=dict(batch=4, subdivisions=2))
+    learner = Learner(network.engine)
     for n in range(4):
         open("log", "w").close()
         print(learner.step(*batches[n], lambda: batches[n + 1]).loss)
@@ -272,15 +316,15 @@ print(*open("log").read().split())
 
 
 @needs_nvcc
-@pytest.mark.parametrize("kind", ["classifier", "detector"])
-def test_fp16_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, kind):
+@pytest.mark.parametrize(("kind", "asked", "used"), [("classifier", "fp16", "fp16"), ("detector", "auto", "bf16")])
+def test_16_bits_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, kind, asked, used):
     with contextlib.chdir(tmp_path):
         make_project(kind)
-    train = ["-m", "darknet_py", "train", "net.cfg", "--data", "net.data", "--seed", "1", "--precision", "fp16"]
+    train = ["-m", "darknet_py", "train", "net.cfg", "--data", "net.data", "--seed", "1", "--precision", asked]
     train += ["--max-batches", "3", "--set", "loss_scale=8"]
-    on_gpu, on_cpu = stand_in(*train, precision="fp16"), stand_in(*train, "--backup", "other", has_gpu=False)
-    assert "(stand-in) in fp16" in on_gpu.stderr and "Doing without" not in on_gpu.stderr
-    assert "The CPU computes in fp32" in on_cpu.stderr
+    on_gpu, on_cpu = stand_in(*train, precision=used), stand_in(*train, "--backup", "other", has_gpu=False)
+    assert f"(stand-in) in {used}" in on_gpu.stderr and "Doing without" not in on_gpu.stderr
+    assert ("The CPU computes in fp32" in on_cpu.stderr) == (asked == "fp16")
     found, expected = ([float(loss) for loss in re.findall(r"\d: ([\d.]+),", run.stdout)] for run in (on_gpu, on_cpu))
     assert len(found) == 3 and found == pytest.approx(expected, rel=0.02) and found != expected
 

@@ -5,16 +5,25 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from darknet_py.api.models import named_model
 from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.formats.data import read_names
 from darknet_py.formats.labels import ROW_KINDS
 from darknet_py.formats.paths import FilePath
 from darknet_py.projects.account import Account
-from darknet_py.projects.creation import Start, create_project
-from darknet_py.projects.sources.discovery import FORMATS
+from darknet_py.projects.adapting import Start
+from darknet_py.projects.creation import create_project
+from darknet_py.projects.sources.discovery import FORMATS, has_boxes
 from darknet_py.projects.sources.records import Choices
-from darknet_py.support.errors import DarknetError, suggestion
+from darknet_py.published.fetching import UnreachableError, fetch
+from darknet_py.support.errors import DarknetError, remark, suggestion
+
+# By whether the data has boxes: what learns best in a minute or two on a CPU, and what to use without it.
+DEFAULTS = {
+    True: ("yolo-fastest", "cfg/detector-small.cfg"),
+    False: ("timm/mobilenetv4_conv_small", "cfg/classifier-small.cfg"),
+}
 
 
 class Project(NamedTuple):
@@ -32,14 +41,33 @@ def _word(option: str, word: str | None, known: Sequence[str]) -> str:
     return word or ""
 
 
+def _start(like: FilePath | None, weights: Path | None, source: Path) -> tuple[FilePath, Path | None, str]:
+    """The cfg and the weights, and for a published model a line that says what it is."""
+    if like is not None:
+        if not (model := named_model(like)):
+            return like, weights, ""
+        cfg, own = fetch(model)
+        return cfg, weights or own, f"Starts from {model.name} ({model.about}). Licence: {model.licence}."
+    if weights:
+        raise DarknetError(f"{weights} needs its cfg. Name that with --like.")
+    name, shipped = DEFAULTS[has_boxes(source)]
+    try:
+        like, weights, origin = _start(name, None, source)
+    except UnreachableError as error:
+        remark(str(error))
+        return shipped, None, f"Starts from random weights in {shipped}, since {name} could not be fetched."
+    return like, weights, f"{origin} `darknet-py models` lists others for --like."
+
+
 def new(
     folder: FilePath,
     *,
-    like: FilePath,
+    like: FilePath | None = None,
     data: FilePath | Sequence[FilePath],
     weights: FilePath | None = None,
     weights_names: FilePath | None = None,
     max_batches: int | None = None,
+    minutes: float | None = None,
     names: FilePath | Sequence[str] | None = None,
     format: Literal["yolo", "voc", "coco", "labelme", "cvat"] | None = None,
     rows: Literal["polygons", "keypoints", "boxes"] | None = None,
@@ -52,7 +80,7 @@ def new(
     overrides: Mapping[str, object] | None = None,
 ) -> Project:
     """Does what `darknet-py new` does. `data` is one source of labelled pictures, or several."""
-    require_ranges(max_batches=max_batches)
+    require_ranges(max_batches=max_batches, minutes=minutes)
     folder, weights = Path(folder), as_path(weights)
     sources = list(dict.fromkeys(map(Path, [data] if isinstance(data, str | PathLike) else data)))
     choices = Choices(
@@ -67,9 +95,12 @@ def new(
     if not sources or (weights_names and not weights):
         raise DarknetError("--weights-names goes with --weights." if sources else "Give a source of labelled pictures.")
     setup = Setup(device, precision, {**(overrides or {}), **({"max_batches": max_batches} if max_batches else {})})
-    task = setup.task(setup.read(like))
+    if minutes and "max_batches" in (setup.overrides or ()):
+        raise DarknetError("--minutes and --max-batches both set the length of the run. Give one.")
+    like, weights, origin = _start(like, weights, sources[0])
+    task = setup.task(setup.read(like), training=True)
     if task.has_class_folders and choices != Choices(skip_missing=skip_missing):
         raise DarknetError(f"{like} is a classifier, and the options for reading boxes mean nothing for it.")
-    account = create_project(folder, Start(task, weights, as_path(weights_names)), sources, choices)
+    account = create_project(folder, Start(task, weights, as_path(weights_names), origin, minutes), sources, choices)
     start = folder / "start.weights" if weights else None
     return Project(folder, folder / "net.cfg", folder / "net.data", start, account.names, account)

@@ -13,6 +13,8 @@ def require_ranges(**values: object) -> None:
     for name, value in values.items():
         if name in _FRACTIONS:
             fits, wanted = isinstance(value, Real) and 0 <= float(value) <= 1, "a number from 0 to 1"
+        elif name == "minutes":
+            fits, wanted = isinstance(value, Real) and 0 < float(value) < 1e6, "a number above 0"
         else:
             least = int(name not in _FROM_ZERO)
             fits, wanted = isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}"

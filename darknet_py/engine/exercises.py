@@ -105,11 +105,13 @@ def _small_detector(backend: Backend) -> dict[str, np.ndarray]:
     s, before, random = engine.settings, engine.read_values(), np.random.default_rng(2)
     raw = random.integers(-16, 16, (s.batch, s.height, s.width, s.channels)).astype(np.float32) / 8
     truth = random.uniform((0, 0.2, 0.2, 0.1, 0.1), (2, 0.8, 0.8, 0.4, 0.4), (s.batch, 6, 5))
-    loss, head = Learner(engine).step(raw, truth).loss, engine.model.layers[0].head
+    head = engine.model.last_head
     assert head
-    boxes = np.concatenate([head.candidates(own, 0.6) for own in engine.begin(raw, [0], thresh=0.6)()[0]])
+    boxes = np.concatenate([head.candidates(own, 0.008) for own in engine.begin(raw, [1], thresh=0.008)()[0]])
+    margins = (boxes[:, 5:] - 0.008).clip(0).sum(1)  # so that a box at the threshold counts for nothing
+    loss = Learner(engine).step(raw, truth).loss
     return {
         "the detector's loss": np.array([loss]),
         "the detector's update": engine.read_values() - before,
-        "the detector's boxes": boxes.sum(0),
+        "the detector's boxes": margins @ boxes,
     }

@@ -3,23 +3,20 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from darknet_py.datasets.survey import survey
 from darknet_py.engine.core import Engine
 from darknet_py.formats.cfg import cfg_text
 from darknet_py.formats.data import names_beside, names_text, read_names
 from darknet_py.formats.paths import is_project
-from darknet_py.layers.model import Model
-from darknet_py.projects import inheriting, recipe
+from darknet_py.projects import inheriting
 from darknet_py.projects.account import Account
+from darknet_py.projects.adapting import Start, make_network
 from darknet_py.projects.carrying import Predecessor
 from darknet_py.projects.contact_sheet import SHEET, draw_sheet
 from darknet_py.projects.filling import SIDES, Filler
-from darknet_py.projects.gathering import Item, gather
+from darknet_py.projects.gathering import gather
 from darknet_py.projects.manifest import Manifest, Origin
 from darknet_py.projects.refreshing import labels_text, read_sources, remember
 from darknet_py.projects.sources.records import Choices
@@ -28,15 +25,6 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.tasks.flow.task import Flow
 from darknet_py.tasks.table import task_for
 from darknet_py.tasks.task import Task
-
-
-@dataclass(frozen=True)
-class Start:
-    """The network that a project is made like."""
-
-    task: Task
-    weights: Path | None
-    names: Path | None  # of the classes that the weights have learned
 
 
 def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Choices) -> Account:
@@ -71,6 +59,7 @@ def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Cho
     if any(reading.numbered for own in sources for reading in own):
         account.outcome.append("No class names were found, so classes are numbered. Edit net.names to name them.")
 
+    account.outcome += filter(None, [like.origin])
     classes = {name: index for index, name in enumerate(names)}
     with storage.new_folder(folder) as draft:
         filler = Filler(draft, manifest, [], classes)
@@ -78,7 +67,9 @@ def create_project(folder: Path, like: Start, data: Sequence[Path], choices: Cho
         training = [item for item, side in zip(items, sides, strict=True) if side == "train"]
         if not any(item.boxes or item.class_name for item in training):
             raise DarknetError("\n  ".join([f"{data[0]}: no training image has a label.", *account.left_out_lines()]))
-        engine = _make_network(like, covered, inheriting.known_classes(account.names, trained), training, account)
+        engine = make_network(
+            like, covered, inheriting.known_classes(account.names, trained), training, classes, account
+        )
         if predecessor:
             predecessor.carry_edits(draft, manifest, filler.entries, account.notes)
         _write_files(draft, engine, manifest, account.names, bool(like.weights))
@@ -116,26 +107,6 @@ def _trained_names(like: Start, project: Path | None) -> list[str]:
     if like.names:
         raise DarknetError(f"{file} has {len(names)} names, but {model.cfg.path} has {model.classes} classes.")
     return []
-
-
-def _make_network(like: Start, covered: int, known: list[int], training: list[Item], account: Account) -> Engine:
-    old = like.task.engine
-    sizes = np.reshape([(x1 - x0, y1 - y0) for item in training for _, (x0, y0, x1, y1), _ in item.boxes], (-1, 2))
-    outputs = recipe.set_outputs(old.model, known, sizes)
-    recipe.set_schedule(old.model, len(training), bool(like.weights))
-    recipe.set_subdivisions(task_for(Engine(Model(old.model.cfg), old.backend)))
-    (engine := Engine(Model(old.model.cfg), old.backend)).load(None)
-    engine.model.check_trainable()
-    if like.weights:
-        kept = inheriting.copy_weights(old, covered, engine, outputs)
-        inheriting.temper(engine, outputs, [item.image for item in training])
-        line = f"Kept {kept} of {sum(bool(layer.parameters) for layer in engine.model.layers)} layers of weights"
-        if count := sum(index != recipe.NEW_CLASS for index in known):
-            line += f", with the filters of the {count} classes that they know"
-        elif covered == len(old.model.layers) and not (like.names or names_beside(like.weights)):
-            line += ". If they know some of these classes, --weights-names keeps those too"
-        account.outcome.append(f"{line}.")
-    return engine
 
 
 def _write_files(folder: Path, engine: Engine, manifest: Manifest, shown: list[str], pretrained: bool) -> None:

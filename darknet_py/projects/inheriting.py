@@ -70,7 +70,7 @@ def temper(engine: Engine, outputs: Mapping[int, OutputLayer], images: Sequence[
     for layer in (engine.model.layers[index] for index in sorted(outputs) if index):
         size = math.sqrt(np.square(engine.infer(batch, [layer.index - 1])[0], dtype=np.float64).mean())
         if 1 < size < math.inf and not layer.section.flag("batch_normalize"):
-            layer.section.change(learning_rate=f"{size**-2:.2g}")
+            layer.section.change(learning_rate=f"{size ** (-1 if s.adam and layer.kind != 'connected' else -2):.2g}")
             for parameter in layer.parameters if not outputs[layer.index].keeps_any else ():
                 values[parameter.span] /= np.float32(size if parameter.role == "weights" else 1)
     engine.load_values(values, seen=0)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.engine.core import Engine
 from darknet_py.heads.region import Region, YoloV1
 from darknet_py.heads.yolo import Yolo
-from darknet_py.layers.layer import Layer
+from darknet_py.layers.layer import Layer, Mode
 from darknet_py.layers.model import Model
+from darknet_py.projects.sizing import Input, choose_input
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.tasks.detect.anchors import find_anchors
 from darknet_py.tasks.task import Task
@@ -17,6 +19,12 @@ from darknet_py.training.preflight import training_memory
 
 MEMORY_FRACTION = 0.5  # of the device, that a pass may take
 NEW_CLASS = -1
+SMALL_SET = 2000  # images. Below this, more steps of fewer images learn faster
+# For set_adam_rate: a detector from random or pretrained weights, or ones that know some of its classes; a classifier.
+FRESH_STEP, STEP, KEPT_STEP, TUNING_STEP = 0.055, 0.03, 0.006, 0.008
+SUITED = 0.85  # the top-1 accuracy from which frozen features suit the data
+MOSAIC_SHARE = 0.7  # of a run. The rest sees whole pictures, as inference will
+YOLO_LOSS = {"iou_loss": "ciou", "iou_normalizer": 0.2, "iou_thresh": 0.25, "objectness_iou": 1, "jitter": 0.1}
 
 
 class OutputLayer(NamedTuple):
@@ -86,24 +94,88 @@ def _choose(model: Model, **values: object) -> None:
     model.cfg.net.change(**{key: value for key, value in values.items() if key not in model.cfg.net.overrides})
 
 
-def set_schedule(model: Model, images: int, pretrained: bool) -> None:
-    """A rate that rises briefly and then falls in a straight line, which suits any length of run.
+def set_input(model: Model, pictures: np.ndarray, boxes: np.ndarray) -> Model:
+    """Returns the model at a size that suits the data, if it can take one and the user has named none."""
+    net, own = model.cfg.net, Input(model.settings.width, model.settings.height, model.settings.tiles)
+    if not len(boxes) or own.tiles or {"width", "height", "tiles"} & net.overrides.keys():
+        return model
+    width, height, tiles = choose_input(model, pictures, boxes)
+    try:
+        model.for_mode(Mode(1, height, width))
+    except DarknetError:  # its weights or its routes are for one size
+        return model
+    net.change(width=width, height=height, tiles=1 if tiles else None)
+    return Model(model.cfg)
 
-    The images seen grow with the square root of the data: a small set needs many epochs, and a large one few.
-    """
-    net, width = model.cfg.net, model.settings.width
-    batch, rate, effort = (16, 0.002, 2000) if model.heads else (32, 0.002, 800)
-    if not pretrained:
-        rate, effort = rate * (1 if model.heads else 20), 3 * effort
+
+def _set_common(model: Model, batch: int, seen: float) -> None:
+    """A rate that rises briefly and then falls in a straight line, which suits any length of run."""
     _choose(model, **dict.fromkeys(["steps", "scales", "adam", "ema_alpha", "loss_scale", "mixup", "cutmix"]))
-    _choose(model, batch=batch, subdivisions=1, momentum=0.9, decay=0.0005, learning_rate=rate, policy="poly", power=1)
-    seen = max(effort * math.sqrt(images), 10 * images)
-    _choose(model, max_batches=100 * math.ceil(seen / net.integer("batch", batch) / 100))
-    _choose(model, burn_in=min(1000, net.integer("max_batches", 0) // 20))
-    if not model.heads:
-        _choose(model, min_crop=width, max_crop=width * 10 // 7, mosaic=None, label_smooth_eps=0.1)
-    for section in model.cfg.layers:
-        section.change(stopbackward=None, dontload=None, dontloadscales=None)
+    _choose(model, batch=batch, subdivisions=1, momentum=0.9, decay=0.0005, policy="poly", power=1)
+    set_length(model, 100 * math.ceil(seen / model.cfg.net.integer("batch", batch) / 100))
+    for index, section in enumerate(model.cfg.layers):
+        section.change(dontload=None, dontloadscales=None)
+        if index or model.layers[0].y.shape != model.input.shape:  # else it normalises the picture, and stays frozen
+            section.change(stopbackward=None)
+
+
+def set_length(model: Model, iterations: int) -> None:
+    _choose(model, max_batches=iterations)
+    last = model.cfg.net.integer("max_batches", 0)
+    _choose(model, burn_in=min(1000, last // 20))
+    if model.heads and model.cfg.net.flag("mosaic"):
+        _choose(model, mosaic_until=max(1, int(MOSAIC_SHARE * last)))
+
+
+def set_for_detector(model: Model, images: float, pretrained: bool) -> None:
+    """The images seen grow with the square root of the data: a small set needs many epochs, and a large one few."""
+    _choose(model, mosaic=1, mosaic_bound=1)
+    _set_common(
+        model, 8 if images < SMALL_SET else 16, max((830 if pretrained else 1100) * math.sqrt(images), 10 * images)
+    )
+    _choose(model, adam=1, decay=0, bn_momentum=0.97, hue=0.02, saturation=1.2, exposure=1.2)
+    for layer in model.layers:
+        if isinstance(layer.head, Yolo) and layer.head.rules.step == 1:
+            layer.section.change(**YOLO_LOSS)
+        elif layer.kind == "dropout":  # a short run has no time to overfit
+            layer.section.change(probability=0)
+
+
+def set_adam_rate(engine: Engine, share: float) -> None:
+    """Adam moves every weight by about its rate, so that is a share of the weights' usual size."""
+    values = engine.read_values()
+    sizes = [np.sqrt(np.square(values[p.span]).mean()) for p in engine.model.parameters if p.role == "weights"]
+    _choose(engine.model, learning_rate=f"{share * np.median(sizes):.2g}")
+
+
+def set_for_classifier(model: Model, images: int, pretrained: bool) -> None:
+    _set_common(model, 32, max((800 if pretrained else 2400) * math.sqrt(images), 10 * images))
+    width = model.settings.width
+    _choose(model, learning_rate=0.002 if pretrained else 0.04)
+    _choose(model, min_crop=width, max_crop=width * 10 // 7, mosaic=None, label_smooth_eps=0.1)
+
+
+def set_fine_tuning(engine: Engine, last: Layer, images: int, accuracy: float) -> str:
+    """After the `last` layer has been fitted, to this accuracy. Returns which layers will train, in words.
+
+    Where the features already suit few images, tuning them only overfits.
+    """
+    model, layers = engine.model, engine.model.layers
+    _choose(model, adam=1, decay=0, max_crop=model.settings.width * 8 // 7)
+    set_adam_rate(engine, TUNING_STEP)
+    batch = model.cfg.net.integer("batch", 1)
+    if accuracy >= SUITED and images < SMALL_SET and not layers[last.index - 1].parameters:
+        layers[last.index - 1].section.change(stopbackward=1)
+        set_adam_rate(engine, TUNING_STEP / 3)
+        set_length(model, math.ceil(2 * images / batch))
+        return "only that"
+    set_length(model, 100 * math.ceil(max(200 * math.sqrt(images), 3 * images) / batch / 100))
+    coarsest = min(layer.y.shape[1] for layer in layers[: last.index] if layer.y.shape[1] > 1 or not layer.index)
+    first = next(layer.index for layer in layers if layer.y.shape[1] == coarsest)
+    if accuracy < SUITED or first < 2:
+        return "every layer"
+    layers[first - 1].section.change(stopbackward=1)
+    return f"the layers from {first}"
 
 
 def set_subdivisions(task: Task) -> None:

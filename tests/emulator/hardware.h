@@ -7,7 +7,7 @@
 #include "threads.h"
 
 #define HAS_TENSOR_CORES PRECISION
-#define HAS_ASYNC_COPIES 1
+#define HAS_ASYNC_COPIES 1  // a test turns this off
 
 struct alignas(16) float4 {
     float x, y, z, w;

@@ -9,6 +9,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from darknet_py.datasets.source import data_file_of
+from darknet_py.formats.data import DataFile
 from darknet_py.formats.images import SUFFIXES, strange_files, suffix_of
 from darknet_py.formats.paths import files_under
 from darknet_py.formats.text import read_bytes
@@ -47,6 +48,25 @@ def read_source(path: Path, working_directory: str, by_class: bool, choices: Cho
     if path.is_file() and root.resolve().name.lower() == "annotations":
         root = Path(os.path.normpath(root / ".."))
     return _search(root, choices, only=path if path.is_file() else None)
+
+
+def has_boxes(path: Path) -> bool:
+    """Whether a source is for a detector rather than a classifier, by a quick look."""
+    if not path.exists():
+        raise DarknetError(f"{path}: no such file or folder.")
+    path = data_file_of(path)
+    if path.is_dir() and len(described := list(path.glob("*.data"))) == 1:
+        path = described[0]
+    if path.is_file():
+        return path.suffix.lower() in (".json", ".xml", ".yaml", ".yml") or "labels" not in DataFile(path)
+    files = sorted(entry.path for entry in files_under(os.path.join(path, "")))
+    stems = {Path(file).stem for file in files if suffix_of(file) in SUFFIXES}
+    if any(suffix_of(file) == ".txt" and Path(file).stem in stems for file in files):
+        return True
+    documents = (read_bytes(Path(file)) for file in files if suffix_of(file) in (".json", ".xml"))
+    return any(word in content for content in documents for word in _LABEL_WORDS) or bool(
+        ultralytics.described_sets([file for file in files if suffix_of(file) in (".yaml", ".yml")])
+    )
 
 
 def _read_described(file: Path, content: dict[str, Any], choices: Choices) -> list[Reading]:

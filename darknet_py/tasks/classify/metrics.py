@@ -15,6 +15,8 @@ class Verdict(NamedTuple):
     predicted: int
     rank: int  # how many classes come before the true one
     cost: float
+    confidence: float  # in the predicted class
+    own: float  # and in the true one
 
 
 @dataclass(frozen=True)

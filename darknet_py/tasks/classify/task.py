@@ -92,7 +92,7 @@ class Classify(Task):
             named = row[: len(self.names) or None]
             cost = rule.cost(row, np.eye(1, len(row), label)[0]).sum()
             rank = (named > named[label]).sum() + (named[:label] == named[label]).sum()
-            yield Verdict(label, int(named.argmax()), int(rank), float(cost))
+            yield Verdict(label, int(named.argmax()), int(rank), float(cost), float(named.max()), float(named[label]))
 
     def summarize(self, measures: Sequence[Verdict], examples: Examples, scoring: Scoring) -> ClassifierEvaluation:
         names = self.names or [str(k) for k in range(self.model.classes)]

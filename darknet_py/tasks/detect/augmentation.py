@@ -12,6 +12,8 @@ from darknet_py.heads.head import Head
 from darknet_py.layers.settings import Settings
 
 Region = tuple[slice, slice]  # rows and columns of the network's input
+AROUND_AN_OBJECT = 0.75  # the share of tiles. The others lie anywhere
+LEAST_SHOWN = 0.3  # of a box that a tile cuts, or it is not asked for
 
 
 @dataclass
@@ -62,10 +64,28 @@ class DetectorAugmenter:
             insets -= (network * (size / network).max() - size) / 2
         return np.asarray(insets - np.maximum(0, insets.sum(0) - 0.9 * size) / 2)  # a tenth of the image at least
 
+    def _tile(self, image: np.ndarray, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A window of the network's size, most often around an object, and what it shows of the boxes."""
+        chance, size = self.chance, np.array(image.shape[1::-1])
+        extent, place = np.minimum(size, (self.width, self.height)), np.array([chance.random(), chance.random()])
+        corner = place * (size - extent)
+        if len(boxes) and chance.random() < AROUND_AN_OBJECT:
+            corner = boxes[chance.randrange(len(boxes)), 1:3] * size - place * extent
+        (left, top), (width, height) = corner.clip(0, size - extent).round().astype(int), extent
+        low, high = (
+            (((boxes[:, 1:3] + side * boxes[:, 3:]) * size - (left, top)) / extent).clip(0, 1) for side in (-0.5, 0.5)
+        )
+        shown = (high - low).prod(1) * extent.prod() / np.maximum((boxes[:, 3:] * size).prod(1), 1e-9)
+        kept = (shown >= LEAST_SHOWN) | ((high - low).max(1) > 0.5)  # or it is too large for any tile
+        rows = np.column_stack([boxes[:, 0], (low + high) / 2, high - low])[kept & (shown > 0)]
+        return image[top : top + height, left : left + width], rows
+
     def _view(self, index: int, region: Region, quadrant: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         """What `region` shows of an augmented image, and its boxes. A quadrant shows the image's opposite corner."""
         image = self.examples.load(index)
         boxes = self.examples.truth[index]
+        if self.settings.tiles:
+            image, boxes = self._tile(image, boxes)
         network = np.array([self.width, self.height])
         size = np.array(image.shape[1::-1])
         corner = np.array([region[1].start, region[0].start])

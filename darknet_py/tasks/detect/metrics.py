@@ -22,6 +22,7 @@ class Matches(NamedTuple):
     overlaps: np.ndarray  # with the nearest truth of its class
     ranks: np.ndarray  # within its class. This and the next are for COCO's AP
     coco_hits: np.ndarray  # [detection][IoU threshold]
+    boxes: np.ndarray
     cost: float = 0.0
 
 
@@ -166,13 +167,13 @@ def match(rows: np.ndarray, truth: np.ndarray, scoring: Scoring, difficult: np.n
     for label in np.unique(labels) if scoring.coco else ():
         ranks[labels == label] = np.arange((labels == label).sum())
     coco = _coco_hits(overlaps) if scoring.coco else np.zeros((len(boxes), 0), bool)
-    return Matches._make([*(array[counted] for array in (labels, scores, hits, best, ranks, coco)), 0.0])
+    return Matches._make([*(array[counted] for array in (labels, scores, hits, best, ranks, coco, boxes)), 0.0])
 
 
 def evaluate(
     images: Sequence[Matches], truths: Sequence[np.ndarray], names: Sequence[str], scoring: Scoring
 ) -> DetectorEvaluation:
-    *columns, costs = zip(*images, strict=True)
+    *columns, _, costs = zip(*images, strict=True)
     labels, scores, hits, overlaps, ranks, coco = map(np.concatenate, columns)
     counts = np.bincount(np.concatenate(truths)[:, 0].astype(int), minlength=len(names)).tolist()
     order = np.lexsort((-scores, labels))
