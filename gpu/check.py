@@ -44,7 +44,11 @@ def parts(shared: Path, small: bool) -> Iterator[Part]:
         yield Part(f"step {name}", _script("gpu/full_step.py", cfg, *["--batch", 2] * small), (cfg,))
     bench = _script("benchmarks/bench.py", "--device", "cuda")
     for row in ["train"] if small else [*(f"train {name}" for name in cfgs), "infer"]:
-        yield Part(f"benchmark {row}", [*bench, *(["--cfg", "gpu/rehearsal.cfg"] if small else [row])], ("torch",))
+        yield Part(
+            f"benchmark {row}",
+            [*bench, *(["--cfg", "gpu/rehearsal.cfg"] if small else [row])],
+            () if small else ("torch",),
+        )
     pytest = [
         sys.executable,
         "-m",

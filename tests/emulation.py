@@ -15,6 +15,7 @@ from darknet_py.backends.cpu.backend import HostMemory
 from darknet_py.backends.cuda.backend import CudaBackend
 from darknet_py.backends.cuda.calls import TENSOR_CORES, THREADS, WIDE_ACCESSES
 from darknet_py.backends.cuda.compiler import kernel_sources, language_options
+from darknet_py.support import storage
 
 EMULATOR = Path(__file__).parent / "emulator"
 FLAGS = [
@@ -24,12 +25,21 @@ FLAGS = [
 
 
 @functools.cache
-def library_bytes(precision, edit, *more):
-    """The kernels, with `edit` replacing text in them to plant a fault."""
+def library_bytes(precision, edit):
+    """The kernels, with `edit` replacing text in them to plant a fault. They are cached, as the product's are."""
     if not shutil.which("g++"):
         pytest.skip("emulating the CUDA kernels needs g++")
     sources = {name: text.replace(*edit) for name, text in kernel_sources().items()}
     assert not edit[0] or sources != kernel_sources()
+    emulator = [path.read_bytes() for path in sorted(EMULATOR.glob("*.h"))]
+    key = f"emulated_{storage.digest(sources, precision, FLAGS, emulator)}"
+    with storage.turn_at(key):
+        if not (library := storage.recall(key)):
+            storage.remember(key, library := _compiled(sources, precision))
+    return library
+
+
+def _compiled(sources, precision):
     compiler, start = ["g++", *language_options(precision), *FLAGS], '#include "hardware.h"\n#include "all.cu"\n'
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sources.items():
@@ -37,8 +47,18 @@ def library_bytes(precision, edit, *more):
         expanded = subprocess.check_output([*compiler, "-E", "-xc++", "-"], input=start, cwd=folder, text=True)
         exports = "".join(f"EMULATE({name})\n" for name in re.findall(r"\(\(used\)\) void\s+(\w+)", expanded))
         Path(folder, "main.cpp").write_text(start + exports)
-        subprocess.run([*compiler, "main.cpp", *more, "-o", "built.so"], cwd=folder, check=True)
+        subprocess.run([*compiler, "main.cpp", "-o", "built.so"], cwd=folder, check=True)
         return Path(folder, "built.so").read_bytes()
+
+
+def stand_in_driver(folder, stub, *precisions):
+    """The environment in which real PyCUDA launches the emulated kernels. `stub` is a libcuda with all its names."""
+    if not (driver := folder / "driver.so").exists():
+        command = ["g++", "-std=c++17", "-shared", "-fPIC", EMULATOR / "driver.cpp", "-Wl,-soname,libcuda.so.1"]
+        subprocess.run([*command, "-o", driver], check=True)
+    for precision in precisions:
+        (folder / f"{precision}.so").write_bytes(library_bytes(precision, ("", "")))
+    return {"LD_PRELOAD": f"{driver} {stub}", "STAND_IN_KERNELS": str(folder)}
 
 
 def kernel_names(precision):

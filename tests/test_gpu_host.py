@@ -13,7 +13,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from emulation import EMULATOR, EmulatedDevice, emulated, kernel_names, library_bytes
+from emulation import EmulatedDevice, emulated, kernel_names, stand_in_driver
 from helpers import run_cli, write_cfg
 from projects import make_project
 
@@ -233,16 +233,15 @@ def test_a_missing_gpu_or_an_unknown_device_is_an_error():
 
 
 @pytest.fixture
-def stand_in(tmp_path):
+def stand_in(tmp_path, tmp_path_factory):
     """Runs Python with real PyCUDA and real nvcc, on a driver that launches the emulated kernels."""
     if not (bundle := os.environ.get("DARKNET_PY_PYCUDA")):
         pytest.skip("needs PyCUDA and a stub of libcuda: set DARKNET_PY_PYCUDA")
+    (drivers := tmp_path_factory.getbasetemp() / "drivers").mkdir(exist_ok=True)
     environment = {**os.environ, "PYTHONPATH": f"{bundle}/site", "LD_LIBRARY_PATH": f"{bundle}/stub"}
 
     def run(*words, status=0, has_gpu=True, precision="fp32", launcher=(), **variables):
-        driver = tmp_path / f"{precision}.so"  # it answers to libcuda's name, and the stub has what it lacks
-        driver.write_bytes(library_bytes(precision, ("", ""), EMULATOR / "driver.cpp", "-Wl,-soname,libcuda.so.1"))
-        preload = {"LD_PRELOAD": f"{driver} {bundle}/stub/libcuda.so.1", **variables} if has_gpu else {}
+        preload = stand_in_driver(drivers, f"{bundle}/stub/libcuda.so.1", precision) | variables if has_gpu else {}
         result = subprocess.run(
             [*launcher, sys.executable, *words], cwd=tmp_path, env=environment | preload, capture_output=True, text=True
         )

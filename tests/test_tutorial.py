@@ -11,9 +11,11 @@ from helpers import ROOT
 
 
 @pytest.mark.parametrize(("language", "program"), [("sh", ["bash", "-e"]), ("python", [sys.executable])])
-def test_it_goes_the_whole_way(here, language, program):
+def test_it_goes_the_whole_way(here, language, program, request):
+    if language == "sh":
+        request.getfixturevalue("shared")  # like the other tests that use published weights
     script = "\n".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S))
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     output = subprocess.check_output([*program, "-c", script], env=environment, text=True)
     assert float(re.search(r"(?:top 1:|\baccuracy) ([\d.]+)", output)[1]) > 0.7 and output.endswith("trouser\n")
-    assert len(list(here.glob("*.onnx"))) == len(list(here.glob("*.png"))) == 1
+    assert len(list(here.glob("*.onnx"))) == len(list(here.glob("*/index.html"))) == 1

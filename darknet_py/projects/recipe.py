@@ -131,7 +131,7 @@ def set_for_detector(model: Model, images: float, pretrained: bool) -> None:
     """The images seen grow with the square root of the data: a small set needs many epochs, and a large one few."""
     _choose(model, mosaic=1, mosaic_bound=1)
     _set_common(
-        model, 8 if images < SMALL_SET else 16, max((830 if pretrained else 1100) * math.sqrt(images), 10 * images)
+        model, 8 if images < SMALL_SET else 16, max((830 if pretrained else 950) * math.sqrt(images), 10 * images)
     )
     _choose(model, adam=1, decay=0, bn_momentum=0.97, hue=0.02, saturation=1.2, exposure=1.2)
     for layer in model.layers:

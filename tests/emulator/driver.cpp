@@ -1,4 +1,5 @@
 // The few functions of libcuda that the product reaches, on top of the emulated kernels.
+// Those are in the folder STAND_IN_KERNELS, as PRECISION.so, and a fatbin names its precision.
 // Like the real driver it wants a current context, a fatbin, and copies that stay inside their allocation.
 // Its streams are as lazy as they may be: nothing runs until the host waits for it, so a missing wait shows.
 // With STAND_IN_NO_GRAPHS set, graphs cannot be made. With STAND_IN_LOG set, that file gets a line for each call of note.
@@ -44,13 +45,14 @@ API cuFuncSetBlockShape(void*, int, int, int) { return SUCCESS; }
 
 API cuModuleLoadDataEx(void** module, const unsigned* image, unsigned, void*, void*) {
     NEEDS_CONTEXT;
-    *module = &allocations;
-    return *image == 0xBA55ED50 ? SUCCESS : INVALID_IMAGE;
+    const char* name = *image == 0xBA55ED50 ? (char*)memmem(image, image[2], "kernels in ", 11) : nullptr;  // [2] is its size
+    *module = name ? dlopen((getenv("STAND_IN_KERNELS") + ("/" + std::string(name + 11, 4)) + ".so").c_str(), RTLD_NOW) : nullptr;
+    return *module ? SUCCESS : INVALID_IMAGE;
 }
 
-API cuModuleGetFunction(void** function, void*, const char* name) {
+API cuModuleGetFunction(void** function, void* module, const char* name) {
     NEEDS_CONTEXT;
-    *function = dlsym(RTLD_DEFAULT, (std::string("emulate_") + name).c_str());
+    *function = dlsym(module, (std::string("emulate_") + name).c_str());
     return *function ? SUCCESS : NOT_FOUND;
 }
 

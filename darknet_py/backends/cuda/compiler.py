@@ -54,6 +54,7 @@ class Nvcc:
     def fatbin(self, targets: list[Target], precision: str) -> bytes:
         """PyCUDA's own cache is off: it misses some header edits, and its writes are not atomic."""
         sources = kernel_sources()
+        sources["all.cu"] += f'__device__ char title[] = "darknet-py kernels in {precision}";\n'  # names a cached file
         options = [*language_options(precision), *(target.option for target in targets)]
         key = "cuda_" + storage.digest(sources, options, self.version)
         if image := storage.recall(key):

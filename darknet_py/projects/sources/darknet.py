@@ -5,11 +5,14 @@ from pathlib import Path
 
 from darknet_py.datasets.source import Source, open_data_file, open_source, read_listing
 from darknet_py.formats.data import DataFile, class_name
+from darknet_py.formats.labels import find_labels
 from darknet_py.formats.paths import subfolders
 from darknet_py.projects.sources.records import Choices, Reading, Record, split_named_in
 from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels, require_same_order
 from darknet_py.support.errors import raise_all
 from darknet_py.tasks.classify.examples import ClassFinder
+
+SAMPLED = 200  # images, to tell what a .data file is for
 
 
 def read_data_file(path: Path, working_directory: str, by_class: bool, choices: Choices) -> Reading:
@@ -30,6 +33,17 @@ def read_data_file(path: Path, working_directory: str, by_class: bool, choices: 
     names = choices.names or source.names
     require_same_order(reading, () if choices.names else names, source.names_file or path)
     return read_labels(reading, lambda _: names, choices.rows or source.rows)
+
+
+def lists_boxes(path: Path) -> bool:
+    """Whether a .data file is a detector's. If its images cannot be found, reading it as one will say so."""
+    if "labels" in (data := DataFile(path)):
+        return False
+    data.locator = MovedLocator(path, "")
+    file = open_data_file(data, by_class=False).location("train")
+    entries, locate = read_listing(file).entries, MovedLocator(file, "")
+    images = [locate(name) for _, name in entries[:: len(entries) // SAMPLED + 1]]
+    return any(map(find_labels, images)) or not any(map(os.path.isfile, images))
 
 
 def _with_classes(reading: Reading, source: Source) -> Reading:

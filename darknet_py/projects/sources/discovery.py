@@ -9,7 +9,6 @@ from typing import Any
 from xml.etree import ElementTree
 
 from darknet_py.datasets.source import data_file_of
-from darknet_py.formats.data import DataFile
 from darknet_py.formats.images import SUFFIXES, strange_files, suffix_of
 from darknet_py.formats.paths import files_under
 from darknet_py.formats.text import read_bytes
@@ -58,7 +57,7 @@ def has_boxes(path: Path) -> bool:
     if path.is_dir() and len(described := list(path.glob("*.data"))) == 1:
         path = described[0]
     if path.is_file():
-        return path.suffix.lower() in (".json", ".xml", ".yaml", ".yml") or "labels" not in DataFile(path)
+        return path.suffix.lower() in (".json", ".xml", ".yaml", ".yml") or darknet.lists_boxes(path)
     files = sorted(entry.path for entry in files_under(os.path.join(path, "")))
     stems = {Path(file).stem for file in files if suffix_of(file) in SUFFIXES}
     if any(suffix_of(file) == ".txt" and Path(file).stem in stems for file in files):
