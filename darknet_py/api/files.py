@@ -13,15 +13,16 @@ import numpy as np
 from darknet_py.api.labelling import Labeller
 from darknet_py.api.pictures import Gallery, Painter, is_earlier_picture
 from darknet_py.formats.flo import write_flo
-from darknet_py.formats.images import check_picture_name, images_under, suffix_of, write_picture
+from darknet_py.formats.images import check_picture_name, images_under, write_picture
 from darknet_py.formats.paths import FilePath
 from darknet_py.formats.results import JsonList, claim_json
 from darknet_py.formats.text import decode_lines, unquote
-from darknet_py.formats.video import VIDEO_SUFFIXES
+from darknet_py.formats.video import is_video
 from darknet_py.support.errors import DarknetError, remark, report_error
 from darknet_py.support.outputs import Outputs, is_signed
 from darknet_py.tasks.classify.task import Classify, Prediction
 from darknet_py.tasks.detect.results import Detection, as_json, by_box
+from darknet_py.tasks.detect.selection import Selection
 from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.flow.pictures import flow_picture
 from darknet_py.tasks.flow.task import Flow
@@ -57,10 +58,7 @@ class Wishes(NamedTuple):
     pictures: FilePath | bool
     labels: bool
     overwrite_labels: bool
-
-
-def is_video(path: str) -> bool:
-    return suffix_of(path) in VIDEO_SUFFIXES
+    like_darknet: bool  # predictions.jpg and the labels are always those of the latest image
 
 
 def paths_in(text: bytes | str) -> list[str]:
@@ -77,6 +75,7 @@ class _Images:
 
     def __init__(self, given: Iterable[FilePath], is_output: Callable[[Path], bool] = lambda _: False) -> None:
         self._is_output, self._failures = is_output, 0
+        self.on_unreadable: Callable[[], None] = lambda: None
         given = [given] if isinstance(given, str | PathLike) else given
         self.one_by_one = not isinstance(given, Sequence)
         paths = [] if self.one_by_one else [path for item in given for path in self._expand(item)]
@@ -95,9 +94,15 @@ class _Images:
     ) -> Iterator[tuple[str, Inferred, float]]:
         """Each with the milliseconds that it took."""
         began = time.perf_counter()
-        for inferred in task.infer(paths, hold_pixels, self.fail if self.several else None, thresh=thresh):
+        for inferred in task.infer(paths, hold_pixels, self._unreadable, thresh=thresh):
             yield str(inferred.source), inferred, 1e3 * (time.perf_counter() - began)
             began = time.perf_counter()
+
+    def _unreadable(self, error: DarknetError) -> None:
+        self.on_unreadable()
+        if not self.several:
+            raise error
+        self.fail(error)
 
     def fail(self, error: DarknetError) -> None:
         report_error(f"Error: {error}")
@@ -138,12 +143,13 @@ def classify_files(
 
 
 def detect_files(
-    task: Detect, outputs: Outputs, given: Iterable[FilePath], thresh: float, nms: float, wishes: Wishes
+    task: Detect, outputs: Outputs, given: Iterable[FilePath], selection: Selection, wishes: Wishes
 ) -> Iterator[FileResult[Detection]]:
     place = None if isinstance(wishes.pictures, bool) else Path(wishes.pictures)
     images = _Images(given, lambda path: is_earlier_picture(path, place))
-    gallery = Gallery(outputs, place, images.several, images.one_by_one) if wishes.pictures else None
-    labeller = Labeller(outputs, task.names, wishes.overwrite_labels) if wishes.labels else None
+    latest_too = images.one_by_one or wishes.like_darknet
+    gallery = Gallery(outputs, place, images.several, latest_too) if wishes.pictures else None
+    labeller = Labeller(outputs, task.names, wishes.overwrite_labels, wishes.like_darknet) if wishes.labels else None
     writers: dict[str, Callable[[np.ndarray], None]] = {}
 
     def claim(paths: list[str]) -> None:
@@ -155,10 +161,12 @@ def detect_files(
                 labeller.claim(path)
 
     task.remark_on_names()
+    if gallery and (images.one_by_one or not images.several):
+        images.on_unreadable = gallery.forget_latest
     with JsonList(wishes.out) as entries, Painter() as painter:
         for paths in _checked_groups(images, outputs, wishes.out, claim):
-            for path, inferred, milliseconds in images.infer(task, paths, bool(gallery), thresh):
-                found = task.shown(inferred, thresh, nms)
+            for path, inferred, milliseconds in images.infer(task, paths, bool(gallery), selection.thresh):
+                found = task.shown(inferred, selection)
                 if wishes.out:
                     entries.append({"frame_id": entries.count + 1, "filename": path, "objects": as_json(found)})
                 try:

@@ -1,9 +1,9 @@
 """The Python interface to a network."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
 
@@ -20,12 +20,21 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.support.outputs import Outputs, starts_like
 from darknet_py.tasks.classify.task import Classify, Prediction
 from darknet_py.tasks.detect.results import Detection, drawn
+from darknet_py.tasks.detect.selection import Classes, Selection, unwanted_classes
 from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.flow.task import Flow
 from darknet_py.tasks.inference import Image, pixels_of
 from darknet_py.tasks.task import Task
 
 SomeTask = TypeVar("SomeTask", bound=Task)
+
+
+class Filters(TypedDict, total=False):
+    """Keywords of every call that detects."""
+
+    classes: Classes | None  # only these
+    skip_classes: Classes
+    agnostic: bool  # a box has only its best class, and suppresses those of any class
 
 
 class Network:
@@ -73,6 +82,8 @@ class Network:
         """Takes the class names of a .data file, a project or a folder of class folders."""
         source = self._task.open_source(Path(data), self.names)
         self.names, self.top = source.names or self.names, source.integer("top", 0) or None
+        if source.data and source.names_file and len(self.names) < self.classes:  # blank lines may be classes
+            self.names = read_names(source.names_file, self.classes)
         self._sources += source.files
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -118,6 +129,11 @@ class Network:
     def fit(self) -> str:
         """How an image is brought to that size: stretch, centre_crop or letterbox."""
         return self._task.fit
+
+    @property
+    def tiles(self) -> bool:
+        """Whether a detector sees an image at its own resolution instead, a tile at a time."""
+        return self.task == "detect" and self.engine.settings.tiles
 
     @property
     def layers(self) -> list[str]:
@@ -170,17 +186,28 @@ class Network:
         results = [task.likeliest(inferred, top) for inferred in task.infer(_listed(image))]
         return results if isinstance(image, list | tuple) else results[0]
 
+    def _selection(self, thresh: float, nms: float, filters: Filters) -> Selection:
+        require_ranges(thresh=thresh, nms=nms)
+        if unknown := filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        only, skipped = filters.get("classes"), filters.get("skip_classes", ())
+        names = [] if only is None and skipped == () else list(map(self._task.name_of, range(self.classes)))
+        return Selection(thresh, nms, unwanted_classes(names, only, skipped), filters.get("agnostic", False))
+
     @overload
-    def detect(self, image: Image, thresh: float = 0.25, nms: float = 0.45) -> list[Detection]: ...
-    @overload
-    def detect(self, image: list[Image], thresh: float = 0.25, nms: float = 0.45) -> list[list[Detection]]: ...
     def detect(
-        self, image: Image | list[Image], thresh: float = 0.25, nms: float = 0.45
+        self, image: Image, thresh: float = 0.25, nms: float = 0.45, **filters: Unpack[Filters]
+    ) -> list[Detection]: ...
+    @overload
+    def detect(
+        self, image: list[Image], thresh: float = 0.25, nms: float = 0.45, **filters: Unpack[Filters]
+    ) -> list[list[Detection]]: ...
+    def detect(
+        self, image: Image | list[Image], thresh: float = 0.25, nms: float = 0.45, **filters: Unpack[Filters]
     ) -> list[Detection] | list[list[Detection]]:
         """Each box and class that scores above `thresh`, best first; for a list of images, a list of those."""
-        require_ranges(thresh=thresh, nms=nms)
-        task = self._as(Detect)
-        results = [task.detections(inferred, thresh, nms) for inferred in task.infer(_listed(image), thresh=thresh)]
+        task, selection = self._as(Detect), self._selection(thresh, nms, filters)
+        results = [task.detections(inferred, selection) for inferred in task.infer(_listed(image), thresh=thresh)]
         return results if isinstance(image, list | tuple) else results[0]
 
     def draw(self, image: Image, detections: Sequence[Detection] | None = None) -> np.ndarray:
@@ -214,11 +241,16 @@ class Network:
         pictures: FilePath | bool = False,
         save_labels: bool = False,
         overwrite_labels: bool = False,
+        like_darknet: bool = False,
+        **filters: Unpack[Filters],
     ) -> Iterator[FileResult[Detection]]:
-        """As `darknet-py detect`, for files and folders. `pictures` is a place to draw them, or True for the usual."""
-        require_ranges(thresh=thresh, nms=nms)
-        wishes = files.Wishes(as_path(out), pictures, save_labels or overwrite_labels, overwrite_labels)
-        return files.detect_files(self._as(Detect), self._outputs(), images, thresh, nms, wishes)
+        """As `darknet-py detect`, for files and folders. `pictures` is a place to draw them, or True for the usual.
+
+        With `like_darknet`, predictions.jpg is always the latest picture, and labels in the way are set aside.
+        """
+        task, selection = self._as(Detect), self._selection(thresh, nms, filters)
+        wishes = files.Wishes(as_path(out), pictures, save_labels or overwrite_labels, overwrite_labels, like_darknet)
+        return files.detect_files(task, self._outputs(), images, selection, wishes)
 
     def detect_video(
         self,
@@ -227,16 +259,24 @@ class Network:
         thresh: float = 0.25,
         nms: float = 0.45,
         out: FilePath | bool = False,
+        json_lines: FilePath | None = None,
         annotated: FilePath | bool = False,
+        prefix: FilePath | None = None,
+        draw: bool = True,
+        json_port: int | None = None,
+        mjpeg_port: int | None = None,
+        listen: str = "127.0.0.1",
         stop: Callable[[], bool] = lambda: False,
-    ) -> Iterator[Frame]:
-        """The frames of a video, or of a camera by its number, until the end or until `stop` says so.
+        progress: bool = True,
+        **filters: Unpack[Filters],
+    ) -> Generator[Frame, None, None]:
+        """The frames of a file, a pipe, an address or a camera by its number, until the end or until `stop` says so.
 
         `out` is a JSON file to write, and `annotated` a video. True gives either its usual name.
         """
-        require_ranges(thresh=thresh, nms=nms)
-        wishes = video.Wishes(out, annotated, stop)
-        return video.detect_video(self._as(Detect), self._outputs(), source, thresh, nms, wishes)
+        task, selection = self._as(Detect), self._selection(thresh, nms, filters)
+        wishes = video.Wishes(out, as_path(json_lines), annotated, prefix, draw, json_port, mjpeg_port, listen)
+        return video.detect_video(task, self._outputs(), source, selection, wishes, stop, progress)
 
     def evaluate(
         self,

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from darknet_py.formats.images import SUFFIXES, check_picture_name, write_picture
+from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.outputs import STDOUT, Outputs, is_signed
 from darknet_py.support.workers import Job, Workers
@@ -35,7 +36,10 @@ class Painter:
             self._thread.close()
 
     def paint(self, inferred: Inferred, detections: Sequence[Detection], write: Callable[[np.ndarray], None]) -> None:
-        self._waiting.append(self._thread.submit(lambda: write(drawn(inferred.pixels(), detections))))
+        self.begin(lambda: write(drawn(inferred.pixels(), detections)))
+
+    def begin(self, work: Callable[[], None]) -> None:
+        self._waiting.append(self._thread.submit(work))
         self.catch_up(MOST_BEHIND)
 
     def catch_up(self, behind: int = 0) -> None:
@@ -58,7 +62,8 @@ class Gallery:
         self._is_folder = several or self._place.is_dir() or not (self._place.suffix or self._place == STDOUT)
         if self._place == STDOUT or (several and self._place.suffix.lower() in SUFFIXES and not self._place.is_dir()):
             raise DarknetError(f"{place} cannot hold the pictures of several images. Give --pictures a folder.")
-        self._extra = [PICTURE] if latest_too and self._usual else []
+        self._latest_too = latest_too and self._usual
+        self._extra = [PICTURE] if self._latest_too and self._is_folder else []
         self._taken, self._copies, self._drawn = set[str](), Counter[str](), False
         self._real_place = os.path.realpath(self._place)
 
@@ -71,8 +76,9 @@ class Gallery:
             self._outputs.claim(extra, is_signed, set_aside=True)
 
         def write(picture: np.ndarray) -> None:
-            for place in (path, *self._extra):
-                write_picture(place, picture)
+            write_picture(path, picture)
+            for extra in self._extra:
+                storage.write_atomically(extra, [path.read_bytes()])
             self._drawn = True
 
         return write
@@ -86,6 +92,11 @@ class Gallery:
             name = f"{image.stem}-{1 + self._copies[image.stem]}.jpg"
         self._taken.add(name.casefold())
         return self._place / name
+
+    def forget_latest(self) -> None:
+        """After an image that cannot be read, a script must not take the picture before for its own."""
+        if self._latest_too and PICTURE.is_file() and is_signed(PICTURE):
+            PICTURE.unlink()
 
     def announce(self) -> None:
         if self._drawn:

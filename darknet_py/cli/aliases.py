@@ -10,10 +10,6 @@ from darknet_py.cli import commands, project_commands
 from darknet_py.cli import options as o
 
 _data, _images = click.argument("data", type=o.PATH), click.argument("images", nargs=-1)
-_FLAGS = (
-    *("-dont_show", "-ext_output", "-letter_box", "-map", "-clear", "-show", "-nogpu", "-dontuse_opencv"),
-    *("-thresh=", "-iou_thresh=", "-hier=", "-points=", "-i=", "-gpus=", "-mjpeg_port=", "-json_port="),
-)
 _network = o.stack(_data, o.cfg_argument, o.weights_argument)
 _detecting = o.stack(_network, _images, o.names_option, o.detect_options(thresh=0.25))
 _training = o.stack(_data, o.cfg_argument, o.optional_weights, o.training_options)
@@ -41,7 +37,7 @@ def classifier() -> None:
 
 @click.group()
 def detector() -> None:
-    """Darknet's spelling: train, test, map, valid, demo, calc_anchors.
+    """Darknet's spelling: train, test, map, valid, recall, demo, calc_anchors.
 
     \b
     darknet-py detector train obj.data yolo.cfg yolo.conv.29 -map
@@ -54,7 +50,7 @@ _alias(classifier, "predict", commands.classify, o.stack(_network, _images, o.na
 _alias(detector, "train", commands.train, o.stack(_training, o.scoring_options))
 _alias(detector, "map", project_commands.test, o.stack(_network, o.testing_options, o.scoring_options))
 _alias(detector, "test", commands.detect, _detecting)
-_alias(detector, "demo", commands.detect, o.stack(_detecting, o.ignored("-avgframes=")))
+_alias(detector, "demo", commands.detect, _detecting)
 
 
 @detector.command()
@@ -68,6 +64,21 @@ def valid(common: o.Common, data: Path, cfg: Path, weights: Path, out: str | Non
     from darknet_py.cli.loading import load
 
     load(common, cfg, weights).write_submission(data, out)
+
+
+@detector.command()
+@o.stack(_network, o.fit_options, o.with_common)
+def recall(common: o.Common, data: Path, cfg: Path, weights: Path) -> None:
+    """Count the true boxes that some proposal finds, whatever its class.
+
+    \b
+    darknet-py detector recall obj.data yolo.cfg yolo.weights
+    """
+    from darknet_py.cli.loading import load
+
+    for r in load(common, cfg, weights, data=data).running_recall(data):
+        shares = f"IOU: {100 * r.summed_iou / max(r.truths, 1):.2f}%\tRecall:{100 * r.found / max(r.truths, 1):.2f}%"
+        click.echo(f"{r.images - 1:5d} {r.found:5d} {r.truths:5d}\tRPs/Img: {r.proposals / r.images:.2f}\t{shares}")
 
 
 @detector.command("calc_anchors")
@@ -101,16 +112,5 @@ def partial(**arguments: Any) -> None:
     """
     darknet_py.partial(**arguments)
 
-
-def _tolerate_darknets_flags(command: click.Command) -> None:
-    """Darknet lets any of its flags stand after any command, and scripts rely on that."""
-    known = {name for parameter in command.params for name in parameter.opts}
-    for flag in _FLAGS:
-        if flag.rstrip("=") not in known:
-            o.ignored(flag)(command)
-
-
-for _command in (*classifier.commands.values(), *detector.commands.values(), partial):
-    _tolerate_darknets_flags(_command)
 
 ALL = [classifier, detector, partial]

@@ -46,7 +46,7 @@ def classify(common: o.Common, **arguments: Any) -> None:
 @o.stack(click.argument("cfg", type=o.PATH, required=False), o.optional_weights, click.argument("images", nargs=-1))
 @o.stack(o.data_option, o.names_option, o.detect_options(thresh=0.24), o.with_common)
 def detect(common: o.Common, **arguments: Any) -> None:
-    """Find objects in images, folders, a video, a camera, or paths on stdin.
+    """Find objects in images, folders, a video, a stream, a camera, or paths on stdin.
 
     With no arguments it runs a small shipped detector on a shipped picture.
 

@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import TypeVar, cast
 import click
 
 from darknet_py.api.files import paths_in
-from darknet_py.api.network import Network
+from darknet_py.api.stepwise import Stepwise
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, remark
 
@@ -19,8 +21,8 @@ PROMPT = "Enter Image Path: "
 STDOUT = Path("-")
 
 
-def load(common: Common, cfg: Path, weights: Path, names: Path | None = None, data: Path | None = None) -> Network:
-    network = Network.load(
+def load(common: Common, cfg: Path, weights: Path, names: Path | None = None, data: Path | None = None) -> Stepwise:
+    network = Stepwise.load(
         cfg,
         weights,
         common.device,
@@ -33,13 +35,17 @@ def load(common: Common, cfg: Path, weights: Path, names: Path | None = None, da
         raise click.UsageError(
             f"--{str(common.fit).replace('_', '-')} is not for a network whose task is `{network.task}`."
         )
+    if common.overrides.get("tiles") == "1" and not network.tiles:
+        raise click.UsageError(f"--tiles is not for a network whose task is `{network.task}`.")
+    if network.tiles and common.fit:
+        common.refuse("is for whole images, and needs --no-tiles.", **{common.fit.replace("box", "_box"): True})
     if common.as_darknet:
         remark(network.summary())
         remark(f"Loading weights from {weights}...Done! Loaded {len(network.layers)} layers from weights-file ")
     return network
 
 
-def load_with_names(common: Common, cfg: Path, weights: Path, names: Path | None, data: Path | None) -> Network:
+def load_with_names(common: Common, cfg: Path, weights: Path, names: Path | None, data: Path | None) -> Stepwise:
     """Without any, they come from the .data file that Darknet assumes."""
     network = load(common, cfg, weights, names, data)
     assumed = {"detect": Path("cfg/coco.data"), "classify": Path("cfg/imagenet1k.data")}.get(network.task)
@@ -50,6 +56,14 @@ def load_with_names(common: Common, cfg: Path, weights: Path, names: Path | None
     return network
 
 
+def _stdin_is_a_file() -> bool:
+    """On Windows a pipe claims to be seekable too."""
+    try:
+        return stat.S_ISREG(os.fstat(sys.stdin.fileno()).st_mode)
+    except io.UnsupportedOperation:  # held in memory
+        return True
+
+
 class Paths:
     """The images that are named as arguments, or else on stdin, with Darknet's prompts unless it is to be `silent`."""
 
@@ -58,7 +72,7 @@ class Paths:
             raise DarknetError("No images were given, and stdin is closed. Name an image or a folder.")
         self._silent = silent
         # A person or a program that waits for each answer must get it before the next line is read.
-        waited_for = not arguments and (sys.stdin.isatty() or not sys.stdin.seekable())
+        waited_for = not arguments and not _stdin_is_a_file()
         self._from_file = not (arguments or waited_for)
         self.images: Iterable[str] = self._typed() if waited_for else arguments or paths_in(sys.stdin.buffer.read())
 

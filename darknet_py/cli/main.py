@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from darknet_py.cli import aliases, commands
-from darknet_py.support.errors import DarknetError
+from darknet_py.cli import aliases, commands, spelling
+from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.version import __version__
 
 _OUT_OF_MEMORY = (
@@ -29,10 +29,9 @@ class _Remarks(logging.Handler):
 
 class _Program(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Darknet also takes -i N and -nogpu before the command."""
-        count = 2 if args[:1] == ["-i"] else 1 if args[:1] == ["-nogpu"] else 0
         ctx.meta["words"] = args[::-1]
-        return super().parse_args(ctx, args[count:] + args[:count])
+        args, ctx.meta["remarks"] = spelling.rewritten(self, args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -73,5 +72,7 @@ def main() -> None:
         os.environ.setdefault(name, value)
     logging.getLogger("darknet_py").handlers = [_Remarks()]
     logging.getLogger("darknet_py").setLevel(logging.NOTSET)
+    for text in click.get_current_context().meta["remarks"]:
+        remark(text)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -28,7 +28,12 @@ class _Fraction(click.FloatRange):
         return number
 
 
-FRACTION = _Fraction(0, 1)
+class _Port(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return None if str(value) in ("0", "-1") else super().convert(value, param, ctx)  # Darknet's words for none
+
+
+FRACTION, PORT = _Fraction(0, 1), _Port(1, 65535)
 
 
 class Common(NamedTuple):
@@ -144,12 +149,12 @@ def with_common(command: Command) -> Command:
         if len(fits := [name for name in ("letterbox", "centre_crop", "stretch") if given.pop(name, False)]) > 1:
             raise click.UsageError("Give one of --letter-box, --centre-crop and --stretch.")
         flags = {key: given.pop(key, None) for key in ("max_batches", "batch")}
+        flags["letter_box"] = int("letterbox" in fits) if fits else None
+        flags["tiles"] = None if (tiles := given.pop("tiles", None)) is None else int(tiles)
         common = Common(
             device=device,
             precision=given.pop("precision"),
-            overrides=_overrides(
-                given.pop("settings"), flags | {"letter_box": int("letterbox" in fits) if fits else None}
-            ),
+            overrides=_overrides(given.pop("settings"), flags),
             as_darknet=context.find_root().invoked_subcommand in ("detector", "classifier"),
             gpus=gpus,
             fit=fits[0] if fits else None,
@@ -175,6 +180,13 @@ fit_options = stack(
     letter_box_option,
     click.option("--centre-crop", is_flag=True, help="A classifier's default, unless the cfg has letter_box=1."),
     click.option("--stretch", is_flag=True, help="A detector's default, likewise."),
+    click.option(
+        "--tiles/--no-tiles", default=None, help="Detect at the image's own resolution.  [default: the cfg's tiles]"
+    ),
+)
+picture_port_options = stack(
+    click.option("--mjpeg-port", "-mjpeg_port", type=PORT, help="Show the video, or a run's chart, to browsers."),
+    click.option("--listen", default="127.0.0.1", metavar="HOST", help="The ports' address.  [default: loopback]"),
 )
 scoring_options = stack(
     click.option("--thresh", "-thresh", type=FRACTION, help="Score above which a box is counted.  [default: 0.25]"),
@@ -199,7 +211,8 @@ training_options = stack(
     click.option("--map-epochs", "-mAP_epochs", type=POSITIVE, metavar="N", help="Epochs between.  [default: 4]"),
     click.option("--show-images", "-show_imgs", is_flag=True, help="Draw a batch of augmented images, and stop."),
     letter_box_option,
-    ignored("-dont_show", "-dontuse_opencv", "-chart=", "-mjpeg_port="),
+    picture_port_options,
+    ignored("-dont_show", "-dontuse_opencv", "-chart="),
 )
 testing_options = stack(
     one_path("--list", "images", metavar="FILE|FOLDER", help="Images to use instead of `valid`."),
@@ -214,7 +227,6 @@ classify_options = stack(
     click.option("--top", "-t", type=POSITIVE, metavar="N", help="Classes to print.  [default: from --data, or 5]"),
     one_path("--out", "-out", metavar="FILE|-", help=_JSON_HELP),
     fit_options,
-    ignored("-dont_show"),
 )
 
 
@@ -222,16 +234,29 @@ def detect_options(thresh: float) -> Callable[[Command], Command]:
     return stack(
         click.option("--thresh", "-thresh", type=FRACTION, default=thresh, show_default=True, help="The lowest score."),
         one_path("--out", "-out", "-json_file_output", metavar="FILE|-", help=_JSON_HELP),
+        click.option("--classes", multiple=True, metavar="LIST", help="Only these, as in person,car or 0,5-8."),
+        click.option("--skip-classes", multiple=True, metavar="LIST", help="All but these."),
+        click.option("--agnostic", is_flag=True, help="Of boxes that overlap keep the best, whatever their classes."),
+        one_path("--json-lines", metavar="FILE|-", help="Write a line for each frame of a video as it is done."),
         one_path("--pictures", metavar="PATH", help="[default: predictions.jpg, or predictions/]"),
         one_path("--video", "-out_filename", metavar="FILE", help="[default: predictions.mp4]"),
         click.option("--camera", "-c", type=click.IntRange(0, 255), metavar="N", help="Read this camera until Ctrl-C."),
         click.option(
-            "--time-limit", "-time_limit_sec", type=POSITIVE, metavar="S", help="Stop a video after S seconds."
+            "--time-limit",
+            "-time_limit_sec",
+            type=click.IntRange(0, 2**31),
+            metavar="S",
+            help="Stop a video after S seconds.",
         ),
+        click.option("--prefix", "-prefix", metavar="NAME", help="Save a video's frames as NAME_00000001.jpg and on."),
+        click.option("--no-boxes", "-dontdraw_bbox", is_flag=True, help="Leave a video's frames as they are."),
+        click.option("--json-port", "-json_port", type=PORT, help="Send each frame's JSON to whoever connects."),
+        picture_port_options,
+        click.option("--benchmark", "-benchmark", is_flag=True, help="Time a video's first frame, until stopped."),
+        click.option("--benchmark-layers", "-benchmark_layers", is_flag=True, help="First print each layer's time."),
         click.option("--no-pictures", is_flag=True, help="Draw nothing."),
         click.option("--ext-output", "-ext_output", is_flag=True, help="Print each box in pixels."),
         click.option("--save-labels", "-save_labels", is_flag=True, help="Write a YOLO label file for each image."),
         click.option("--overwrite-labels", is_flag=True, help="The same, even where there is one."),
         fit_options,
-        ignored("-dont_show", "-hier="),
     )

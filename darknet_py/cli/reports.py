@@ -1,5 +1,7 @@
 """What the other commands print."""
 
+import os
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darknet_py.cli.detecting import head_lines
+from darknet_py.cli.box_lines import head_lines
 from darknet_py.cli.loading import STDOUT, Paths, load, load_with_names
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, raise_all, remark
@@ -63,10 +65,17 @@ def print_check(report: "CheckReport") -> None:
     )
 
 
+def command_line(words: Iterable[object], for_windows: bool = os.name == "nt") -> str:
+    """To paste into a shell. cmd.exe keeps single quotes, and no path of Windows holds a double one."""
+    if not for_windows:
+        return shlex.join(map(str, words))
+    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in map(str, words))
+
+
 def print_project(project: "Project") -> None:
     remark(f"{project.account}\nNext:")
     start = [project.weights] if project.weights else []
-    click.echo(shlex.join(map(str, ["darknet-py", "train", project.cfg, *start, "--data", project.data])))
+    click.echo(command_line(["darknet-py", "train", project.cfg, *start, "--data", project.data]))
 
 
 def print_verifications(rows: Iterable["Verification"]) -> None:

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import subprocess
 import sys
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,18 +14,38 @@ import click
 from tqdm import tqdm
 
 from darknet_py.api import training
+from darknet_py.api.ports import PicturePort
 from darknet_py.api.setup import Setup
 from darknet_py.api.training import Observer, Progress, RunOptions, Start
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, remark
+from darknet_py.support.signals import deferred_signals
 from darknet_py.support.team import launched_ranks
 
+_ON_WINDOWS = os.name == "nt"
 
-class _Report(Observer):
-    def __init__(self, as_darknet: bool) -> None:
-        self._as_darknet = as_darknet
+
+class _Quiet(Observer):
+    """Only shows the chart, if a port was asked for."""
+
+    open_port: Callable[[], PicturePort] | None = None
+    _port: PicturePort | None = None
 
     def built(self, layer_table: str) -> None:
+        """Of several ranks, only the leader comes here."""
+        self._port = self.open_port() if self.open_port else None
+
+    def charted(self, png: bytes) -> None:
+        if self._port:
+            self._port.send_file(png)
+
+
+class _Report(_Quiet):
+    def __init__(self, as_darknet: bool) -> None:
+        self._as_darknet = self.wants_whole_reports = as_darknet
+
+    def built(self, layer_table: str) -> None:
+        super().built(layer_table)
         if self._as_darknet:
             remark(layer_table)
 
@@ -47,7 +70,7 @@ class _Report(Observer):
             total=self._last or None,
             bar_format=layout,
             dynamic_ncols=True,
-            disable=not sys.stdout.isatty(),
+            disable=not (sys.stdout.isatty() and sys.stderr.isatty()),  # Open MPI always makes stdout a terminal
         )
 
     def iteration(self, p: Progress) -> None:
@@ -88,13 +111,24 @@ def _start_ranks(count: int) -> None:
     """Replaces this process by a job of the same command. Darknet's -gpus 0,1 asks for that."""
     places = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ.get('PATH', '')}"
     if not (launcher := shutil.which("mpiexec", path=places)):
-        raise DarknetError(
-            "Several GPUs need mpiexec. Install the `mpi` extra, and an MPI such as `pip install mpich`."
-        )
-    os.execv(launcher, [launcher, "-n", str(count), sys.executable, "-m", "darknet_py", *sys.argv[1:]])
+        example = "Microsoft MPI" if _ON_WINDOWS else "`pip install mpich`"
+        raise DarknetError(f"Several GPUs need mpiexec. Install the `mpi` extra, and an MPI such as {example}.")
+    command = [launcher, "-n", str(count), sys.executable, "-m", "darknet_py", *sys.argv[1:]]
+    if _ON_WINDOWS:  # whose execv returns to the shell at once, and splits arguments at their spaces
+        with deferred_signals():  # the job has the console's Ctrl-C too
+            sys.exit(subprocess.call(command))
+    os.execv(launcher, command)
 
 
-def train(common: Common, cfg: Path, weights: Path | None, show_images: bool, **given: Any) -> None:
+def train(
+    common: Common,
+    cfg: Path,
+    weights: Path | None,
+    show_images: bool,
+    mjpeg_port: int | None,
+    listen: str,
+    **given: Any,
+) -> None:
     options = RunOptions(**given)
     if show_images:
         training.show_images(cfg, data=options.data, overrides=common.overrides, seed=options.seed or 0)
@@ -107,6 +141,9 @@ def train(common: Common, cfg: Path, weights: Path | None, show_images: bool, **
     if common.gpus and launched_ranks() == 1:
         _start_ranks(len(common.gpus))
     setup = Setup(common.device, common.precision, common.overrides, common.gpus)
-    report = Observer() if common.quiet else _Report(common.as_darknet)
-    if signal := training.train_as_launched(setup, cfg, weights, options, report):
+    with ExitStack() as stack:
+        report = _Quiet() if common.quiet else _Report(common.as_darknet)
+        report.open_port = (lambda: stack.enter_context(PicturePort(listen, mjpeg_port))) if mjpeg_port else None
+        signal = training.train_as_launched(setup, cfg, weights, options, report)
+    if signal:
         sys.exit(128 + signal)

@@ -2,14 +2,15 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from darknet_py.formats.text import read_lines, unquote
 from darknet_py.support.errors import DarknetError, remark, suggestion
 
+Value = TypeVar("Value")
 LARGEST_INTEGER = 2**31 - 1
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?")  # but not 1,000
@@ -43,6 +44,9 @@ class Section:
 
     def fault(self, key: str | None, message: str) -> DarknetError:
         return DarknetError(self.describe(key, message))
+
+    def reject(self, key: str, message: str) -> None:
+        raise self.fault(key, message)
 
     def remark(self, key: str | None, message: str) -> None:
         """Said once, however often the network is built."""
@@ -119,7 +123,7 @@ class Section:
         """Keys that would change the maths, and are not implemented."""
         for key in keys:
             if self.text(key, "0") not in ("0", "0.0"):
-                raise self.fault(key, "this option is not implemented. Remove it.")
+                self.reject(key, "this option is not implemented. Remove it.")
 
     def _unknown(self, overrides: bool) -> Iterator[tuple[str, str]]:
         """The keys that nothing has read, each with a hint."""
@@ -135,6 +139,38 @@ class Section:
     def unknown_overrides(self) -> list[str]:
         remedy = " Only keys of [net] can be overridden: change any other in the cfg."
         return [self.describe(key, f"unknown key.{hint or remedy}") for key, hint in self._unknown(overrides=True)]
+
+
+class TrainingKeys(Section):
+    """A section, for the keys that only training reads. A faulty one gives its default, and is added to `faults`."""
+
+    def __init__(self, section: Section, faults: list[str]) -> None:
+        super().__init__(**vars(section))
+        self._faults = faults
+
+    def reject(self, key: str, message: str) -> None:
+        self._faults.append(self.describe(key, message))
+
+    def _or_default(self, key: str, read: Callable[[], Value], default: Value) -> Value:
+        try:
+            return read()
+        except DarknetError as fault:
+            if key in self.overrides:  # which was asked of this very command
+                raise
+            self._faults.append(str(fault))
+            return default
+
+    def choice(self, key: str, default: str, known: Collection[str]) -> str:
+        return self._or_default(key, lambda: Section.choice(self, key, default, known), default)
+
+    def number(self, key: str, default: float, low: float = -3e38, high: float = 3e38) -> float:
+        return self._or_default(key, lambda: Section.number(self, key, default, low, high), float(default))
+
+    def integer(self, key: str, default: int, low: int = 0, high: int = LARGEST_INTEGER) -> int:
+        return self._or_default(key, lambda: Section.integer(self, key, default, low, high), int(default))
+
+    def numbers(self, key: str, low: float = -3e38, high: float = 3e38) -> list[float]:
+        return self._or_default(key, lambda: Section.numbers(self, key, low, high), [])
 
 
 class Cfg(NamedTuple):
@@ -154,7 +190,7 @@ def cfg_text(cfg: Cfg) -> str:
 def read_cfg(path: Path, overrides: Mapping[str, object] | None = None) -> Cfg:
     """`overrides` replace keys of [net]."""
     sections: list[Section] = []
-    for number, text in read_lines(path, most=16 << 20):
+    for number, text in read_lines(path, most=16 << 20, has_comments=True):
         line, place = "".join(re.split("[#;]", text)[0].split()), f"{path}:{number}"
         if line.startswith("["):
             if not re.fullmatch(r"\[[^][]+\]", line):

@@ -22,7 +22,7 @@ class DataFile(Section):
     def __init__(self, path: Path, working_directory: str = "") -> None:
         super().__init__("", str(path))
         self.path, self.working_directory, self.locator = path, working_directory, Locator(path, working_directory)
-        for number, line in read_lines(path, most=1 << 20):
+        for number, line in read_lines(path, most=1 << 20, has_comments=True):
             if line.startswith("["):
                 raise DarknetError(f"{path}:{number}: a .data file has no sections. Are the arguments in order?")
             if not line.startswith(("#", ";")):

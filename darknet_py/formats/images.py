@@ -28,6 +28,7 @@ _COMPANIONS = {
     *(".cfg", ".data", ".names", ".weights", ""),
 }
 _ORIENTATION = 0x0112  # EXIF's tag
+_JPEG_END = b"\xff\xd9"
 _remark_once = functools.cache(remark)
 
 
@@ -105,7 +106,10 @@ def read_image(path: Path, channels: int = 3) -> np.ndarray:
 def _decode(content: bytes, path: Path) -> np.ndarray | None:
     encoded = np.frombuffer(content, np.uint8)
     if content.startswith(b"\xff\xd8"):  # JPEG has neither alpha nor 16 bits
-        return cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB)
+        image = cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB)
+        if image is None and _lacks_only_its_end(content := content.removesuffix(_JPEG_END[:1])):
+            return cv2.imdecode(np.frombuffer(content + _JPEG_END, np.uint8), cv2.IMREAD_COLOR_RGB)
+        return image
     image, kinds, metadata = cv2.imdecodeWithMetadata(encoded, flags=cv2.IMREAD_UNCHANGED)
     if image is None:
         return None
@@ -121,6 +125,18 @@ def _decode(content: bytes, path: Path) -> np.ndarray | None:
         if kind == cv2.IMAGE_METADATA_EXIF
     ]
     return _upright(image, _exif_orientation(exif[0])) if exif else image
+
+
+def _lacks_only_its_end(jpeg: bytes) -> bool:
+    """Some cameras leave the end marker out. If no pixel is missing, nothing that follows the data changes one."""
+    from PIL.JpegImagePlugin import JpegImageFile  # unlike OpenCV's decoder, it does not print about the noise
+
+    noise = b"".join(b"\x55" * 32 + bytes([0xFF, restart]) for restart in (*range(0xD0, 0xD8), 0xD0))
+    try:
+        plain, noisy = (JpegImageFile(io.BytesIO(jpeg + tail + _JPEG_END)) for tail in (b"", noise))
+        return plain.width * plain.height <= MOST_PIXELS and plain.tobytes() == noisy.tobytes()
+    except (OSError, SyntaxError, ValueError):
+        return False
 
 
 def as_bytes(image: np.ndarray, path: Path | str) -> np.ndarray:

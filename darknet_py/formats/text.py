@@ -19,9 +19,12 @@ def read_bytes(path: Path, most: int = LARGEST_TEXT) -> bytes:
         raise DarknetError(f"{path}: cannot be read ({getattr(error, 'strerror', error)}). Check the path.") from None
 
 
-def read_lines(path: Path, most: int = LARGEST_TEXT) -> list[tuple[int, str]]:
-    """The lines that are not blank, without their padding, and their numbers."""
-    return decode_lines(read_bytes(path, most), path)
+def read_lines(path: Path, most: int = LARGEST_TEXT, has_comments: bool = False) -> list[tuple[int, str]]:
+    """The lines that are not blank, without their padding, and their numbers. A comment may hold any bytes."""
+    content = read_bytes(path, most)
+    if has_comments and json.detect_encoding(content).startswith("utf-8"):
+        content = re.sub(rb"[#;][^\r\n]*", lambda comment: comment[0].decode(errors="replace").encode(), content)
+    return decode_lines(content, path)
 
 
 def decode_lines(content: bytes, path: Path | str) -> list[tuple[int, str]]:

@@ -1,91 +1,246 @@
-"""Reading frames from a video file or a camera, and writing an annotated copy."""
+"""The frames of a file, a pipe, a stream or a camera, upright and with their times."""
 
-import itertools
-import struct
+import functools
+import os
+import queue
+import re
+import stat
+import threading
+import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import closing, suppress
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from darknet_py.support import storage
+from darknet_py.support.addresses import is_address, without_secrets
 from darknet_py.support.errors import DarknetError, remark
-from darknet_py.support.outputs import SIGNATURE
-from darknet_py.support.progress import with_bar
-from darknet_py.support.workers import prefetched
+from darknet_py.support.threads import thread_count
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts"}
-_CODECS = {".avi": "MJPG", ".webm": "VP80"}  # otherwise MPEG-4, which every build of OpenCV writes
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".m2ts"),
+    *(".3gp", ".ogv", ".h264", ".h265", ".mjpg", ".mjpeg", ".y4m"),
+}
+USUAL_RATE = Fraction(25)
+OPEN_SECONDS, SILENT_SECONDS = 10, 5  # after which a stream counts as lost
+FIRST_PAUSE, LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts to reconnect
+FRAMES_AHEAD, POLL_SECONDS = 4, 0.1
+_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+
+
+class Shot(NamedTuple):
+    seconds: float | None  # by the source's clock, if it has one
+    pixels: Callable[[], np.ndarray]  # RGB. A frame that is dropped is never converted
+
+
+def pyav() -> Any:
+    try:
+        import av
+    except ImportError:
+        raise DarknetError("Video needs PyAV. Install it with `pip install av`.") from None
+    return av
+
+
+def is_video(source: str) -> bool:
+    """As opposed to an image or a folder."""
+    is_camera = re.fullmatch(r"/dev/video\d+", source) is not None
+    return source == "-" or is_camera or is_address(source) or os.path.splitext(source)[1].lower() in VIDEO_SUFFIXES
+
+
+def _kind_of(source: str | int) -> str:
+    if isinstance(source, int):
+        return "camera"
+    if source == "-" or is_address(source):
+        return "pipe" if source == "-" else "address"
+    with suppress(OSError, ValueError):
+        mode = os.stat(source).st_mode
+        return "camera" if stat.S_ISCHR(mode) else "pipe" if stat.S_ISFIFO(mode) else "file"
+    if " ! " in source:
+        raise DarknetError("GStreamer pipelines are not read. Give the stream's address, or pipe the video to -.")
+    if not re.search(r"%\d*d", source):  # numbered pictures, as in frame%04d.jpg
+        raise DarknetError(f"{without_secrets(source)}: no such file.")
+    return "file"
+
+
+class _Camera:
+    """OpenCV finds a camera by its number on every system."""
+
+    live, count = True, None
+
+    def __init__(self, source: str | int, name: str) -> None:
+        self._capture = cv2.VideoCapture(source)
+        if not self._capture.isOpened():
+            raise DarknetError(f"{name}: cannot be opened as video. It may be absent or in use.")
+        self.rate = _plausible(self._capture.get(cv2.CAP_PROP_FPS))
+
+    def shots(self) -> Iterator[Shot]:
+        while (read := self._capture.read())[0]:
+            yield Shot(None, functools.partial(cv2.cvtColor, read[1], cv2.COLOR_BGR2RGB))
+
+    def close(self) -> None:
+        self._capture.release()
+
+
+class _Container:
+    """Whatever FFmpeg reads."""
+
+    def __init__(self, source: str, name: str, kind: str) -> None:
+        av, remote, self._name = pyav(), kind == "address", name
+        try:
+            self._container = container = av.open(
+                source if remote else "pipe:0" if source == "-" else f"file:{source}",
+                container_options={"rtsp_flags": "prefer_tcp"} if source.lower().startswith("rtsp") else {},
+                timeout=(OPEN_SECONDS, SILENT_SECONDS) if remote else None,
+            )
+        except av.FFmpegError as error:  # whose own text has the whole address
+            reason = "no answer" if isinstance(error, av.ExitError) else error.strerror
+            remedy = "Check the address, and that its server is up." if remote else "It may be damaged."
+            raise DarknetError(f"{name}: cannot be opened as video ({reason}). {remedy}") from None
+        self._stream = stream = container.streams.best("video")
+        if stream is None or stream.codec_context is None:
+            container.close()
+            raise DarknetError(f"{name}: holds no video that can be decoded.")
+        has_end = container.duration is not None or (
+            container.size > 0 and container.format.name not in ("hls", "dash")
+        )
+        self.live, self.count = remote and not has_end, stream.frames or None
+        self.rate = _plausible(stream.guessed_rate or stream.average_rate)
+        self._has_clock = not (self.live and "jpeg" in container.format.name)  # whose times FFmpeg makes up
+        stream.thread_count = thread_count()
+        stream.thread_type = "SLICE" if self.live or kind == "pipe" else "AUTO"  # a thread for each frame adds delay
+
+    def shots(self) -> Iterator[Shot]:
+        av, damaged = pyav(), 0
+        convert = functools.partial(_upright_rgb, av.video.reformatter.VideoReformatter())
+        try:
+            for packet in self._container.demux(self._stream):
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    damaged, frames = damaged + 1, []
+                for frame in frames:
+                    stamp = frame.best_effort_timestamp if self._has_clock else None
+                    seconds = None if stamp is None else float(stamp * self._stream.time_base)
+                    yield Shot(seconds, functools.partial(convert, frame))
+        except av.FFmpegError as error:
+            if not self.live:
+                raise DarknetError(f"{self._name}: cannot be read to its end ({error.strerror}).") from None
+        if damaged and not self.live:
+            remark(f"{self._name}: {damaged} damaged frames were left out.")
+
+    def close(self) -> None:
+        self._container.close()
+
+
+def _plausible(rate: Fraction | float | None) -> Fraction:
+    return Fraction(rate).limit_denominator(1001) if rate and 0.01 < rate < 1000 else USUAL_RATE
+
+
+def _upright_rgb(reformatter: Any, frame: Any) -> np.ndarray:
+    pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+    turns = round(frame.rotation / 90) % 4
+    return cv2.rotate(pixels, _TURNS[turns]) if turns else np.ascontiguousarray(pixels)
 
 
 class Video:
+    """A live source gives its newest frame, and is opened again when it is lost. Any other gives every frame."""
+
     def __init__(self, source: str | int) -> None:
-        self.name = source if isinstance(source, str) else f"camera {source}"
-        if isinstance(source, str) and not Path(source).is_file():
-            raise DarknetError(f"{source}: no such file.")
-        self._capture = cv2.VideoCapture(source)
-        if not self._capture.isOpened():
-            raise DarknetError(f"{self.name}: cannot be opened as video. It may be damaged, absent or in use.")
-        rate = self._capture.get(cv2.CAP_PROP_FPS)
-        self._count = int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))
-        self.rate = rate if 0 < rate < 1000 else 25
+        self._source, self._kind = source, _kind_of(source)
+        self.name = f"camera {source}" if isinstance(source, int) else without_secrets(source)
+        self._reader = self._open()
+        self.live, self.rate, self.count = self._reader.live, self._reader.rate, self._reader.count
+        self.is_at_hand = not self.live and self._kind != "pipe"  # its next frame need not be waited for
+        self.dropped = 0
+        self._closed, self._thread = threading.Event(), threading.Thread(target=self._relay, daemon=True)
+        self._waiting = queue.Queue[Shot | BaseException | None](1 if self.live else FRAMES_AHEAD)
 
-    def frames(self, stopped: Callable[[], bool]) -> Generator[np.ndarray, None, None]:
-        """In RGB, decoded a few ahead on another thread."""
+    def _open(self) -> _Camera | _Container:
+        if self._kind == "camera":
+            return _Camera(self._source, self.name)
+        return _Container(str(self._source), self.name, self._kind)
 
-        def read(_: int) -> np.ndarray | None:
-            found, frame = self._capture.read()
-            return cv2.cvtColor(frame, cv2.COLOR_BGR2RGB) if found else None
+    def frames(self, stopped: Callable[[], bool]) -> Generator[tuple[float, np.ndarray], None, None]:
+        """Each with its seconds since the first. They are decoded on another thread."""
+        self._thread.start()
+        count = 0
+        while not stopped():
+            try:
+                shot = self._waiting.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                continue
+            if isinstance(shot, BaseException):
+                raise shot
+            if shot is None:
+                if not count:
+                    raise DarknetError(f"{self.name}: holds no frame that can be read.")
+                if self.count and count < 0.98 * self.count - 2:
+                    remark(f"{self.name}: only {count} of its {self.count} frames could be read. It may be cut short.")
+                return
+            yield shot.seconds or 0.0, shot.pixels()
+            count += 1
 
-        total, count = self._count if self._count > 0 else None, 0
+    def close(self) -> None:
+        self._closed.set()
+        if self._thread.ident is None:
+            self._reader.close()
+        else:  # a silent pipe is not waited for
+            self._thread.join(1 if self._kind == "pipe" else OPEN_SECONDS + 1)
+
+    def _relay(self) -> None:
         try:
-            with closing(prefetched(read, itertools.count(), 4, 1)) as frames:
-                for frame in with_bar(frames, total, unit="frame"):
-                    if frame is None or stopped():
-                        break
-                    yield frame
-                    count += 1
-        finally:
-            self._capture.release()
-        if stopped():
-            return
-        if not count:
-            raise DarknetError(f"{self.name}: holds no frame that can be read.")
-        if total and count < 0.98 * total - 2:
-            remark(f"{self.name}: only {count} of its {total} frames could be read. It may be cut short.")
+            with closing(self._timed_shots()) as shots:
+                for shot in shots:
+                    if not self.live:
+                        (pixels := functools.cache(shot.pixels))()  # on this thread, since it will be wanted
+                        shot = shot._replace(pixels=pixels)
+                    self._hand_over(shot)
+                    if self._closed.is_set():
+                        return
+            self._hand_over(None)
+        except BaseException as error:
+            self._hand_over(error)
 
+    def _hand_over(self, item: Shot | BaseException | None) -> None:
+        if self.live:
+            with suppress(queue.Empty):
+                self._waiting.get_nowait()
+                self.dropped += 1
+        while not self._closed.is_set():
+            with suppress(queue.Full):
+                return self._waiting.put(item, timeout=POLL_SECONDS)
+        return None
 
-def check_video_name(path: Path) -> Path:
-    if path.suffix.lower() not in VIDEO_SUFFIXES:
-        raise DarknetError(f"{path}: the annotated video's name must end in .mp4, .avi or the like.")
-    return path
+    def _timed_shots(self) -> Generator[Shot, None, None]:
+        """Times rise, also where the source's clock starts again. The gap of a lost connection is kept."""
+        began, step = None, float(1 / self.rate)
+        last = -step
+        while True:
+            offset = None  # from this connection's clock to ours
+            with closing(self._reader):
+                for stamp, pixels in self._reader.shots():
+                    now = time.monotonic()
+                    began = now if began is None else began
+                    seconds = now - began if self.live else last + step
+                    if stamp is not None:
+                        if offset is None or stamp + offset < last - 1:
+                            offset = max(seconds, last + step) - stamp
+                        seconds = stamp + offset
+                    yield Shot(last := max(seconds, last + 0.001), pixels)
+            if not (self.live and self._reconnect()):
+                return
 
-
-@contextmanager
-def writing_video(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
-    """Gives a function that adds an RGB frame. The file appears at the end, if it is whole."""
-    writer, count = cv2.VideoWriter(), 0
-
-    def write(frame: np.ndarray) -> None:
-        nonlocal count
-        codec = cv2.VideoWriter.fourcc(*_CODECS.get(path.suffix.lower(), "mp4v"))
-        if not (writer.isOpened() or writer.open(str(draft), codec, rate, frame.shape[1::-1])):
-            raise DarknetError(f"{path}: cannot write this kind of video here. End the name with .mp4 or .avi.")
-        if writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR)) is False:  # OpenCV 4 gives None
-            raise DarknetError(f"{path} was not written: frame {count + 1} could not be saved. Is the disk full?")
-        count += 1
-
-    with storage.replacing(path, path.suffix) as draft:
-        try:
-            yield write
-        finally:
-            writer.release()
-        # OpenCV does not report every write that fails, so the frames are counted again, without decoding them.
-        written = cv2.VideoCapture(str(draft), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])
-        found = sum(1 for _ in iter(written.grab, False))
-        written.release()
-        if found < count or not count:
-            raise DarknetError(f"{path} was not written: {found} of its {count} frames were saved. Is the disk full?")
-        with draft.open("ab") as file:  # as an MP4 box that players skip. Other formats end before it
-            file.write(struct.pack(">I4s", 8 + len(SIGNATURE), b"free") + SIGNATURE)
+    def _reconnect(self) -> bool:
+        """False if the video was closed meanwhile."""
+        if not self._closed.is_set():
+            remark(f"{self.name}: the stream was lost. Reconnecting.")
+        pause = FIRST_PAUSE
+        while not self._closed.wait(pause):
+            with suppress(DarknetError):
+                self._reader = self._open()
+                remark(f"{self.name}: reconnected.")
+                return True
+            pause = min(2 * pause, LONGEST_PAUSE)
+        return False

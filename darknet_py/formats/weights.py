@@ -16,6 +16,7 @@ class WeightsFile(NamedTuple):
     header_size: int
     seen: int  # images trained on
     transposed: bool  # very old files store connected layers as [input][output]
+    unversioned: bool = False  # marked 0.0, as PyTorch ports mark a header of 20 bytes
 
     def values(self) -> np.ndarray:
         return np.fromfile(self.path, "<f4", offset=self.header_size)
@@ -40,7 +41,8 @@ def open_weights(path: Path) -> WeightsFile:
         raise DarknetError(f"{path}: {size} bytes, too short for a .weights header. Download or copy it again.")
     if header.startswith((b"PK\3\4", b"\x1f\x8b", b"\x89HDF")):
         raise DarknetError(f"{path}: an archive or another framework's model ({size:,} bytes), not Darknet weights.")
-    return WeightsFile(path, size, header_size, int.from_bytes(header[12:header_size], "little"), transposed)
+    seen, unversioned = int.from_bytes(header[12:header_size], "little"), header[:8] + header[16:] == bytes(12)
+    return WeightsFile(path, size, header_size, seen, transposed, unversioned)
 
 
 def weights_chunks(seen: int, arrays: Iterable[np.ndarray]) -> Iterator[bytes | memoryview]:

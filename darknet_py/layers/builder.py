@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from darknet_py.formats.cfg import Cfg, Section
+from darknet_py.formats.cfg import Cfg, Section, TrainingKeys
 from darknet_py.layers.layer import Initial, Layer, Mode, Parameter
 from darknet_py.layers.settings import Settings
 from darknet_py.plan.executable import aligned
@@ -21,6 +21,7 @@ class LayerBuilder:
     graph: Graph = field(default_factory=Graph)
     layers: list[Layer] = field(default_factory=list)  # the last is the one being built
     faults: list[DarknetError] = field(default_factory=list)  # after which building can go on
+    training_faults: list[str] = field(default_factory=list)  # which do not stop inference
     floats: int = 0  # of parameters so far
 
     @property
@@ -30,6 +31,10 @@ class LayerBuilder:
     @property
     def section(self) -> Section:
         return self.layer.section
+
+    @property
+    def training_keys(self) -> Section:
+        return TrainingKeys(self.section, self.training_faults)
 
     def earlier(self, key: str) -> list[Layer]:
         """The layers that `key` names: a negative number counts back from this one."""

@@ -11,7 +11,7 @@ from darknet_py.plan.tensor import DType, Tensor
 
 
 def dropout(builder: LayerBuilder) -> Tensor:
-    section, graph, x = builder.section, builder.graph, builder.x
+    section, graph, x = builder.training_keys, builder.graph, builder.x
     probability = section.number("probability", 0.2, 0, 0.999999)
     builder.layer.summary = f"p = {probability:.3f}"
     relative = section.number("dropblock_size_rel", 0, 0, 1) * min(x.shape[1:3])

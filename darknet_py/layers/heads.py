@@ -1,5 +1,6 @@
 """Detection heads: [yolo], [Gaussian_yolo], [region] and [detection]. Their maths is in darknet_py/heads."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ FRESH_OBJECTNESS = -4.6  # the logit of 1%: nearly every slot is background
 
 
 def _common(builder: LayerBuilder) -> dict[str, Any]:
-    section = builder.section
+    section, training = builder.section, builder.training_keys
     section.ignore("max")  # there is no limit on the boxes in an image
     return {
         "index": builder.layer.index,
@@ -29,21 +30,23 @@ def _common(builder: LayerBuilder) -> dict[str, Any]:
         "classes": section.integer("classes", 20, 1, MOST_CLASSES),
         "nms_kind": section.choice("nms_kind", "default", NMS_KINDS),
         "beta_nms": section.number("beta_nms", 0.6, low=0),
-        "jitter": section.number("jitter", 0.2, 0, 1),
-        "resize": section.number("resize", 1, 0.01, 100),
-        "random": section.number("random", 0, 0, 10),
+        "jitter": training.number("jitter", 0.2, 0, 1),
+        "resize": training.number("resize", 1, 0.01, 100),
+        "random": training.number("random", 0, 0, 10),
     }
 
 
-def _anchors(section: Section) -> np.ndarray:
+def _anchors(builder: LayerBuilder, mask: Sequence[int] = ()) -> np.ndarray:
+    section = builder.section
     count, sizes = section.integer("num", 1, 1, 1024), section.numbers("anchors", low=1e-6)
     if sizes and len(sizes) < 2 * count:
-        raise section.fault(
+        can_run = mask and 2 * max(mask) + 2 <= len(sizes)  # inference reads only the anchors of the mask
+        (builder.training_keys if can_run else section).reject(
             "anchors", f"has {len(sizes)} numbers, but num={count} needs {2 * count}: a width and a height each."
         )
     if len(sizes) > 2 * count:
         section.remark("anchors", f"only the first num={count} pairs are used.")
-    return np.reshape(sizes[: 2 * count] or [0.5] * 2 * count, (count, 2))
+    return np.reshape((sizes + [0.5] * 2 * count)[: 2 * count], (count, 2))
 
 
 def _expect_input(builder: LayerBuilder, x: Tensor, expected: int, formula: str) -> None:
@@ -71,7 +74,8 @@ def _prepare_slots(builder: LayerBuilder, slots: int, entries: int, classes: int
 def _class_weights(section: Section, classes: int, max_delta: float) -> np.ndarray:
     counts = np.array(section.numbers("counters_per_class", low=0) or [1.0] * classes)
     if len(counts) != classes:
-        raise section.fault("counters_per_class", f"needs {classes} counts, one for each class.")
+        section.reject("counters_per_class", f"needs {classes} counts, one for each class.")
+        counts = np.ones(classes)
     limit = max_delta if "counters_per_class" in section else 1
     return np.asarray(np.minimum(max(counts.max(), 1) / np.maximum(counts, 1), limit), np.float32)
 
@@ -86,79 +90,80 @@ def _class_map(builder: LayerBuilder, classes: int) -> np.ndarray | None:
 
 
 def yolo(builder: LayerBuilder) -> Tensor:
-    section = builder.section
+    section, training = builder.section, builder.training_keys
     common = _common(builder)
     gaussian = builder.layer.kind == "Gaussian_yolo"
-    anchors, classes = _anchors(section), common["classes"]
-    mask = section.integers("mask", low=0) or list(range(len(anchors)))
+    mask = section.integers("mask", low=0)
+    anchors, classes = _anchors(builder, mask), common["classes"]
+    mask = mask or list(range(len(anchors)))
     if max(mask) >= len(anchors):
         raise section.fault("mask", f"names anchors beyond num={len(anchors)}. Set num to the number of anchor pairs.")
     _prepare_slots(builder, len(mask), 9 if gaussian else 5, classes)
     if "embedding_layer" in section or section.text("yolo_point", "center") != "center":
         raise section.fault("yolo_point" if "yolo_point" in section else "embedding_layer", "is not implemented.")
-    max_delta = section.number("max_delta", 3e38, low=0)
-    cls_normalizer = section.number("cls_normalizer", 1)
+    max_delta = training.number("max_delta", 3e38, low=0)
+    cls_normalizer = training.number("cls_normalizer", 1)
     losses = {"mse": MSE, **OVERLAP_KINDS}
     rules = YoloRules(
         classes=classes,
         step=2 if gaussian else 1,
         new_coords=not gaussian and section.flag("new_coords"),
         scale_x_y=section.number("scale_x_y", 1),
-        ignore_thresh=section.number("ignore_thresh", 0.5),
-        truth_thresh=section.number("truth_thresh", 1, low=0),
-        iou_thresh=section.number("iou_thresh", 1),
-        iou_thresh_kind=OVERLAP_KINDS[section.choice("iou_thresh_kind", "iou", OVERLAP_KINDS)],
-        iou_loss=losses[section.choice("iou_loss", "mse", losses)],
-        iou_normalizer=section.number("iou_normalizer", 0.75),
-        obj_normalizer=section.number("obj_normalizer", 1),
+        ignore_thresh=training.number("ignore_thresh", 0.5),
+        truth_thresh=training.number("truth_thresh", 1, low=0),
+        iou_thresh=training.number("iou_thresh", 1),
+        iou_thresh_kind=OVERLAP_KINDS[training.choice("iou_thresh_kind", "iou", OVERLAP_KINDS)],
+        iou_loss=losses[training.choice("iou_loss", "mse", losses)],
+        iou_normalizer=training.number("iou_normalizer", 0.75),
+        obj_normalizer=training.number("obj_normalizer", 1),
         cls_normalizer=cls_normalizer if "counters_per_class" in section else 1.0,
-        uc_normalizer=section.number("uc_normalizer", 1),
+        uc_normalizer=training.number("uc_normalizer", 1),
         max_delta=max_delta,
-        delta_normalizer=section.number("delta_normalizer", 1),
-        label_smooth_eps=section.number("label_smooth_eps", 0, 0, 1),
-        objectness_smooth=section.flag("objectness_smooth"),
-        focal_loss=not gaussian and section.flag("focal_loss"),
+        delta_normalizer=training.number("delta_normalizer", 1),
+        label_smooth_eps=training.number("label_smooth_eps", 0, 0, 1),
+        objectness_smooth=training.flag("objectness_smooth"),
+        focal_loss=not gaussian and training.flag("focal_loss"),
     )
     builder.layer.head = Yolo(
         **common,
         rules=rules,
         anchors=(anchors / common["network_size"]).astype(np.float32),
         mask=np.array(mask, np.int64),
-        class_weights=_class_weights(section, classes, max_delta),
+        class_weights=_class_weights(training, classes, max_delta),
         class_map=_class_map(builder, classes),
-        show_details=not gaussian and section.flag("show_details", True),
+        show_details=not gaussian and training.flag("show_details", True),
     )
     return builder.x
 
 
 def _common_to_old_heads(builder: LayerBuilder) -> dict[str, Any]:
-    section = builder.section
+    section, training = builder.section, builder.training_keys
     if section.integer("coords", 4) != 4:
         raise section.fault("coords", "only coords=4 is implemented.")
-    scales = Scales(*(section.number(f"{name}_scale", 1) for name in ("coord", "object", "noobject", "class")))
+    scales = Scales(*(training.number(f"{name}_scale", 1) for name in ("coord", "object", "noobject", "class")))
     return {
         **_common(builder),
         "scales": scales,
         "softmax": section.flag("softmax"),
-        "rescore": section.flag("rescore"),
+        "rescore": training.flag("rescore"),
     }
 
 
 def region(builder: LayerBuilder) -> Tensor:
-    section, common = builder.section, _common_to_old_heads(builder)
+    section, training, common = builder.section, builder.training_keys, _common_to_old_heads(builder)
     if "tree" in section:
         raise section.fault("tree", "softmax trees are not implemented.")
     section.refuse("map", "background")
     section.ignore("absolute", "log", "sqrt")  # Darknet reads these and does nothing
-    anchors = _anchors(section)
+    anchors = _anchors(builder)
     _prepare_slots(builder, len(anchors), 5, common["classes"])
     builder.layer.head = Region(
         **common,
         anchors=anchors,
-        thresh=section.number("thresh", 0.5),
-        bias_match=section.flag("bias_match"),
+        thresh=training.number("thresh", 0.5),
+        bias_match=training.flag("bias_match"),
         classfix=section.integer("classfix", 0, -1, 2),
-        focal_loss=section.flag("focal_loss"),
+        focal_loss=training.flag("focal_loss"),
     )
     return builder.x
 

@@ -13,6 +13,7 @@ from darknet_py.support.errors import DarknetError
 
 def layers_covered(file: WeightsFile, cfg: Path, layers: Sequence[Layer], needed: int) -> int:
     """The file must end where a layer does, and cover the first `needed` layers."""
+    file = _with_true_header(file, layers)
     count, odd_bytes = divmod(file.size - file.header_size, 4)
     ends = _ends(layers, with_moments=False)
     moments = _has_moments(file, layers)
@@ -32,6 +33,7 @@ def layers_covered(file: WeightsFile, cfg: Path, layers: Sequence[Layer], needed
 
 def split_weights(file: WeightsFile, layers: Sequence[Layer]) -> dict[Parameter, np.ndarray]:
     """Each parameter's values in file order. `layers` are those that the file covers."""
+    file = _with_true_header(file, layers)
     values, at, arrays, moments = file.values(), 0, {}, _has_moments(file, layers)
     for layer in layers:
         for parameter in (parameter for parameter in layer.parameters if parameter.loaded):
@@ -41,6 +43,12 @@ def split_weights(file: WeightsFile, layers: Sequence[Layer]) -> dict[Parameter,
             arrays[parameter] = array.reshape(parameter.file_shape)
             at += _stored_size(layer, parameter, moments)
     return arrays
+
+
+def _with_true_header(file: WeightsFile, layers: Sequence[Layer]) -> WeightsFile:
+    """Version 0.0 has a header of 16 bytes, unless only one of 20 lets the file end where a layer does."""
+    sizes = [file.size - 4 * end for end in _ends(layers, with_moments=False)]
+    return file._replace(header_size=20) if file.unversioned and 20 in sizes and 16 not in sizes else file
 
 
 def _has_moments(file: WeightsFile, layers: Sequence[Layer]) -> bool:

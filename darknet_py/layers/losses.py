@@ -34,7 +34,7 @@ def softmax(builder: LayerBuilder) -> Tensor:
 
 
 def cost(builder: LayerBuilder) -> Tensor:
-    section = builder.section
+    section = builder.training_keys
     section.refuse("ratio", "thresh")
     rule = section.choice("type", "sse", ("sse", "masked", "smooth"))
     scale = section.number("scale", 1)

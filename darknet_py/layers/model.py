@@ -18,10 +18,11 @@ class Model:
     def __init__(self, cfg: Cfg, mode: Mode | None = None, faults: list[str] | None = None) -> None:
         """By default for inference on one image. Faults that the layers can be read past go to `faults`, if given."""
         self.cfg = cfg
-        self.settings = settings = read_settings(cfg.net, cfg.layers[0])
+        self._training_faults: list[str] = []
+        self.settings = settings = read_settings(cfg.net, cfg.layers[0], self._training_faults)
         self.mode = mode = mode or Mode(1, settings.height, settings.width)
         self.input = Tensor.new(mode.batch, mode.height, mode.width, settings.channels)
-        builder = LayerBuilder(cfg, settings, mode)
+        builder = LayerBuilder(cfg, settings, mode, training_faults=self._training_faults)
         try:
             _build(builder, self.input)
         except DarknetError as fault:
@@ -68,6 +69,7 @@ class Model:
 
     def check_trainable(self) -> None:
         s, net = self.settings, self.cfg.net
+        raise_all(self._training_faults)
         net.refuse(*UNTRAINABLE_KEYS)
         if s.batch % s.subdivisions:
             fitting = max(count for count in range(1, min(s.subdivisions, s.batch) + 1) if s.batch % count == 0)
@@ -84,7 +86,7 @@ def _build(builder: LayerBuilder, x: Tensor) -> None:
         builder.graph.layer = index
         earlier_ops = len(builder.graph.ops)
         x = LAYERS[kind](builder)
-        if section.flag("onlyforward") and mode.training and not layer.head:
+        if builder.training_keys.flag("onlyforward") and mode.training and not layer.head:
             x = builder.graph.redirect(builder.graph.multiply(x), None)
         layer.y = x
         section.ignore(*UPDATE_KEYS)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from darknet_py.formats.cfg import Section
+from darknet_py.formats.cfg import Section, TrainingKeys
 
 POLICIES = ("constant", "step", "steps", "exp", "poly", "sigmoid", "random", "sgdr")
 LARGEST_SIDE = 32768
@@ -74,11 +74,12 @@ def read_schedule(net: Section) -> Schedule:
     max_batches = net.integer("max_batches", 0)
     steps, scales = net.integers("steps"), net.numbers("scales")
     if policy == "steps" and not 0 < len(steps) <= len(scales):
-        raise net.fault("steps", "policy=steps needs steps= and scales=, with a scale for each step.")
+        net.reject("steps", "policy=steps needs steps= and scales=, with a scale for each step.")
     if policy == "steps" and len(scales) > len(steps):
         if 0 in scales:
-            raise net.fault("scales", "has more numbers than steps. Write decimal points, as in 0.1,0.1.")
-        net.remark("scales", f"only the first {len(steps)} are used, one for each step.")
+            net.reject("scales", "has more numbers than steps. Write decimal points, as in 0.1,0.1.")
+        else:
+            net.remark("scales", f"only the first {len(steps)} are used, one for each step.")
     return Schedule(
         policy=policy,
         learning_rate=net.number("learning_rate", 0.001, low=0),
@@ -128,7 +129,9 @@ def _read_augmentation(net: Section, first_layer: Section, width: int) -> Augmen
     )
 
 
-def read_settings(net: Section, first_layer: Section) -> Settings:
+def read_settings(net: Section, first_layer: Section, training_faults: list[str]) -> Settings:
+    """What is wrong with a key that only training reads goes to `training_faults`."""
+    training = TrainingKeys(net, training_faults)
     width, height = (net.integer(key, 0, high=LARGEST_SIDE) for key in ("width", "height"))
     channels, inputs = net.integer("channels", 0), net.integer("inputs", 0)
     if inputs and not (width or height):
@@ -143,23 +146,23 @@ def read_settings(net: Section, first_layer: Section) -> Settings:
         width=width,
         height=height,
         channels=channels,
-        batch=net.integer("batch", 1, 1, 1 << 20),
-        subdivisions=net.integer("subdivisions", 1, low=1),
+        batch=training.integer("batch", 1, 1, 1 << 20),
+        subdivisions=training.integer("subdivisions", 1, low=1),
         letter_box=net.flag("letter_box"),
         tiles=net.flag("tiles"),
-        momentum=net.number("momentum", 0.9, 0, 1),
-        decay=net.number("decay", 0.0001, low=0),
-        bn_momentum=net.number("bn_momentum", 0.9, 0, 1),
-        loss_scale=net.number("loss_scale", 0, 1e-12, 1e12) or None,
+        momentum=training.number("momentum", 0.9, 0, 1),
+        decay=training.number("decay", 0.0001, low=0),
+        bn_momentum=training.number("bn_momentum", 0.9, 0, 1),
+        loss_scale=training.number("loss_scale", 0, 1e-12, 1e12) or None,
         try_fix_nan=net.flag("try_fix_nan"),
-        ema_alpha=net.number("ema_alpha", 0, 0, 1),
-        clip=net.number("clip", 0, low=0),
-        adam=net.flag("adam"),
-        beta1=net.number("B1", 0.9, 0, 0.999999),
-        beta2=net.number("B2", 0.999, 0, 0.999999),
-        epsilon=net.number("eps", 1e-6, low=1e-30),
-        schedule=read_schedule(net),
-        augmentation=_read_augmentation(net, first_layer, width),
+        ema_alpha=training.number("ema_alpha", 0, 0, 1),
+        clip=training.number("clip", 0, low=0),
+        adam=training.flag("adam"),
+        beta1=training.number("B1", 0.9, 0, 0.999999),
+        beta2=training.number("B2", 0.999, 0, 0.999999),
+        epsilon=training.number("eps", 1e-6, low=1e-30),
+        schedule=read_schedule(training),
+        augmentation=_read_augmentation(training, TrainingKeys(first_layer, training_faults), width),
     )
 
 

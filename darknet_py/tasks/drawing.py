@@ -6,10 +6,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from darknet_py.support.errors import remark
+
+Colour = tuple[int, int, int]
+LabelledBox = tuple[int, str, Sequence[float]]  # class, label, and [cx, cy, w, h] as fractions
+SMALLEST_TEXT = 11  # pixels
+LABELS_SHARE = 0.15  # of a picture, at most
+_plain_font = functools.cache(ImageFont.load_default)
 
 
 def _font_files() -> Iterator[str]:
@@ -42,7 +49,7 @@ def font_for(character: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def _lettering(text: str, size: int) -> Image.Image:
     """The text as a mask. Each run of characters takes the first font that has them; ASCII needs no search."""
-    runs: list[tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]] = [(text, ImageFont.load_default(size))]
+    runs: list[tuple[str, ImageFont.FreeTypeFont | ImageFont.ImageFont]] = [(text, _plain_font(size))]
     if not text.isascii():
         runs = [("".join(run), ImageFont.truetype(path, size)) for path, run in itertools.groupby(text, font_for)]
     mask = Image.new("L", (round(sum(font.getlength(run) for run, font in runs)) + size // 2, round(1.4 * size)))
@@ -53,29 +60,52 @@ def _lettering(text: str, size: int) -> Image.Image:
     return mask
 
 
-def draw_boxes(pixels: np.ndarray, boxes: Sequence[tuple[int, str, Sequence[float]]]) -> np.ndarray:
-    """A copy with each (class, label, [cx, cy, w, h] as fractions) drawn. Earlier boxes get the best label places."""
-    picture = Image.fromarray(pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels)
-    pen, (width, height) = ImageDraw.Draw(picture), picture.size
-    size, outlines = max(11, round((width + height) / 85)), []
-    for class_id, _, (x, y, w, h) in boxes:
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, 0.62, 1))
-        corners = np.clip([x - w / 2, y - h / 2, x + w / 2, y + h / 2], 0, 1) * ((width - 1, height - 1) * 2)
-        outlines.append((colour, corners.round().astype(int).tolist()))
-        pen.rectangle(outlines[-1][1], outline=colour, width=max(2, size // 6))
-    tags: list[tuple[int, int, int, int]] = []
-    for (_, label, _), (colour, (left, top, _, bottom)) in zip(boxes, outlines, strict=True):
-        mask = _lettering(label, size)
-        w, h, x = mask.width, mask.height, max(0, min(left, width - mask.width))
-        places = [(x, y, x + w, y + h) for y in (top - h, top, bottom - h, bottom, top + h) if 0 <= y <= height - h]
-        tags.append(min(places or [(x, 0, x + w, h)], key=lambda place: sum(_meet(place, tag) for tag in tags)))
-        picture.paste(colour, tags[-1])
-        picture.paste((0, 0, 0), tags[-1], mask)
-    return np.array(picture)
+@functools.lru_cache(maxsize=1024)
+def _tag(label: str, size: int, colour: Colour) -> np.ndarray:
+    """Black letters on the colour."""
+    paper = 255 - np.asarray(_lettering(label, size))[..., None].astype(np.uint16)
+    return (paper * np.array(colour, np.uint16) // 255).astype(np.uint8)
 
 
-def _meet(a: Sequence[int], b: Sequence[int]) -> int:
-    return max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+@functools.cache
+def class_colour(class_id: int) -> Colour:
+    red, green, blue = colorsys.hsv_to_rgb((0.3 + class_id * 0.618034) % 1, 0.62, 1)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_boxes(pixels: np.ndarray, boxes: Sequence[LabelledBox]) -> np.ndarray:
+    """An RGB copy with the boxes drawn."""
+    picture = pixels.repeat(3, 2) if pixels.shape[2] == 1 else pixels.copy()
+    draw_boxes_on(picture, boxes)
+    return picture
+
+
+def draw_boxes_on(picture: np.ndarray, boxes: Sequence[LabelledBox]) -> None:
+    """Earlier boxes get the best label places. A label that would hide another label or a box is left out."""
+    height, width = picture.shape[:2]
+    centres, sides = np.hsplit(np.reshape([box for _, _, box in boxes], (-1, 4)), 2)
+    corners = np.clip(np.hstack([centres - sides / 2, centres + sides / 2]), 0, 1) * ((width - 1, height - 1) * 2)
+    corners = corners.round().astype(int)
+    areas = np.prod(corners[:, 2:] - corners[:, :2] + 1, 1)
+    sizes = np.maximum(SMALLEST_TEXT, np.minimum(np.sqrt(areas) / 5, (width + height) / 85)).round().astype(int)
+    for (class_id, _, _), (left, top, right, bottom), size in zip(boxes, corners.tolist(), sizes.tolist(), strict=True):
+        for inset in range(min(max(2, size // 6), max(1, min(right - left, bottom - top) // 8))):
+            cv2.rectangle(picture, (left + inset, top + inset), (right - inset, bottom - inset), class_colour(class_id))
+
+    # What labels should not hide, with the area of each that they may. Labels join the boxes as they are placed.
+    kept, spare = np.vstack([corners, np.zeros_like(corners)]), np.hstack([areas / 3, np.ones(len(areas))])
+    room = LABELS_SHARE * width * height
+    for index, (class_id, label, _) in enumerate(boxes):
+        tag = _tag(label, int(sizes[index]), class_colour(class_id))[:height, :width]
+        (h, w), (left, top, _, bottom) = tag.shape[:2], corners[index].tolist()
+        x, tops = min(left, width - w), np.clip([top - h, top, bottom - h, bottom], 0, height - h)[:, None]
+        across = np.maximum(0, np.minimum(x + w, kept[:, 2]) - np.maximum(x, kept[:, 0]))
+        harm = (across * np.maximum(0, np.minimum(tops + h, kept[:, 3]) - np.maximum(tops, kept[:, 1])) / spare).max(1)
+        if index and (harm.min() > 1 or w * h > room):
+            continue
+        y = int(tops[np.maximum(harm, 1).argmin(), 0])  # the first place that does no harm
+        picture[y : y + h, x : x + w] = tag
+        kept[len(boxes) + index], spare[len(boxes) + index], room = (x, y, x + w, y + h), w * h / 10, room - w * h
 
 
 def draw_caption(strip: np.ndarray, text: str) -> None:

@@ -34,10 +34,14 @@ class Inferred(NamedTuple):
     source: Image
     size: tuple[int, int]  # width, height
     held: np.ndarray | None  # its pixels, if they were wanted and are small enough to keep
-    outputs: Sequence[Any] = ()  # an array for each layer, or Slots
+    outputs: Sequence[Any] = ()  # an array for each layer, or Slots; or with tiles, the Tiles
 
     def pixels(self) -> np.ndarray:
         return pixels_of(self.source) if self.held is None else self.held
+
+
+def held_if_small(pixels: np.ndarray) -> np.ndarray | None:
+    return pixels if pixels.nbytes <= HELD_BYTES // LONGEST_BATCH else None
 
 
 def pixels_of(image: Image, channels: int = 3) -> np.ndarray:
@@ -98,7 +102,7 @@ def stream(
             pixels = pixels_of(image)
         except DarknetError as error:
             return error
-        held = pixels if hold_pixels and pixels.nbytes <= HELD_BYTES // LONGEST_BATCH else None
+        held = held_if_small(pixels) if hold_pixels else None
         size = pixels.shape[1], pixels.shape[0]
         x = fit(with_channels(pixels, s.channels), s.width, s.height)
         if shelf and size[0] * size[1] > LARGE_PHOTO:

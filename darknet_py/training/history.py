@@ -5,7 +5,7 @@ import json
 import math
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,7 +45,10 @@ def _parsed(line: bytes) -> dict[str, Any]:
 
 
 class History(Record):
-    def __init__(self, checkpoints: Checkpoints, settings: Settings, charts: Sequence[Path]) -> None:
+    def __init__(
+        self, checkpoints: Checkpoints, settings: Settings, charts: Sequence[Path], on_chart: Callable[[bytes], None]
+    ) -> None:
+        self._on_chart = on_chart
         self._checkpoints, self._batch, self._last = checkpoints, settings.batch, settings.schedule.max_batches
         self._path = checkpoints.folder / f"{checkpoints.base}_log.jsonl"
         self._charts = [checkpoints.folder / "chart.png", *charts]
@@ -111,6 +114,8 @@ class History(Record):
                 if path.is_file() and not is_signed(path):
                     self._checkpoints.attic.take(path)
                 storage.write_atomically(path, [picture])
+        if picture:
+            self._on_chart(picture)
         self._drawn_at = time.monotonic()
 
     def _chart(self, records: list[dict[str, Any]]) -> bytes:

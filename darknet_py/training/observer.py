@@ -32,6 +32,8 @@ class Progress(NamedTuple):
 class Observer:
     """Hears what a run does. This one does nothing about it."""
 
+    wants_whole_reports = False  # of a detector's validations
+
     def built(self, layer_table: str) -> None:
         pass
 
@@ -44,6 +46,9 @@ class Observer:
 
     def validated(self, lines: str) -> None:
         pass
+
+    def charted(self, png: bytes) -> None:
+        """On another thread."""
 
     def saved(self, path: Path) -> None:
         pass

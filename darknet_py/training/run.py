@@ -135,7 +135,7 @@ class Run:
             contextlib.closing(OneAhead(loader.batches(learner.iteration, learner.places))) as batches,
             deferred_signals() as signals,
         ):
-            history, going = self._take_over_files() if job.team.leads else Record(), True
+            history, going = self._take_over_files(observer) if job.team.leads else Record(), True
             self.state = job.team.gather(self.state)[0]
             self._report_start(observer)
             self._saver.announce = observer.saved
@@ -152,7 +152,7 @@ class Run:
                     history.end()
         return signals[0] if signals else None
 
-    def _take_over_files(self) -> History:
+    def _take_over_files(self, observer: Observer) -> History:
         job, state, checkpoints = self.job, self.state, self.job.checkpoints
         if (last := checkpoints.unfinished()) and (
             not job.saved or (last.run == state.run and last.iteration > state.iteration)
@@ -173,7 +173,8 @@ class Run:
             "weights": job.weights and str(job.weights),
             "version": __version__,
         }
-        (history := History(checkpoints, self.engine.settings, job.options.charts)).begin(header, self._resumption)
+        history = History(checkpoints, self.engine.settings, job.options.charts, observer.charted)
+        history.begin(header, self._resumption)
         return history
 
     def _take_over_best(self, best: RunState | None) -> None:
@@ -285,7 +286,10 @@ class Run:
             evaluation = validate(self.job.task, self.job, self.job.team)
             score, self._figures = evaluation.score, evaluation.log_figures()
             self.engine.forget_plans()
-            observer.validated(evaluation.training_line())
+            lines = evaluation.training_line()
+            if observer.wants_whole_reports and self.engine.model.heads:  # which has all but the last line
+                lines = f"{evaluation.report()}\n\n{lines.splitlines()[-1]}"
+            observer.validated(lines)
         history.add(n, **self._figures)
         best = -math.inf if state.best_score is None else state.best_score
         state.validated_at = n

@@ -66,10 +66,16 @@ def as_labels(detections: Iterable[Detection]) -> np.ndarray:
     return np.column_stack([rows[:, 0], (low + high) / 2, high - low])
 
 
-def drawn(pixels: np.ndarray, detections: Sequence[Detection]) -> np.ndarray:
-    from darknet_py.tasks.drawing import draw_boxes
+def draw_on(picture: np.ndarray, detections: Sequence[Detection]) -> np.ndarray:
+    """Changes the RGB picture, and returns it."""
+    from darknet_py.tasks.drawing import draw_boxes_on
 
     def label(classes: list[Detection]) -> str:
         return ", ".join(f"{found.name} {100 * found.confidence:.0f}%" for found in classes[:3])
 
-    return draw_boxes(pixels, [(classes[0].class_id, label(classes), classes[0][3:]) for classes in by_box(detections)])
+    draw_boxes_on(picture, [(classes[0].class_id, label(classes), classes[0][3:]) for classes in by_box(detections)])
+    return picture
+
+
+def drawn(pixels: np.ndarray, detections: Sequence[Detection]) -> np.ndarray:
+    return draw_on(pixels.copy(), detections)

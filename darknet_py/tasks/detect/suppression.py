@@ -36,7 +36,7 @@ def zero_overlapped(a: Ranking, task: int, scratch: Floats) -> None:
                 worse[5] = 0.0
 
 
-def suppress(candidates: np.ndarray, thresh: float, kind: str, beta: float) -> None:
+def suppress(candidates: np.ndarray, thresh: float, kind: str = "default", beta: float = 0.0) -> None:
     """Zeroes the scores of boxes that overlap a better one. Despite its name, greedynms is not plain IoU."""
     rows, classes = np.nonzero(candidates[:, 5:])
     order = np.lexsort((-candidates[rows, 5 + classes], classes))
@@ -47,3 +47,12 @@ def suppress(candidates: np.ndarray, thresh: float, kind: str, beta: float) -> N
     power = {"greedynms": 0.6, "diounms": beta}.get(kind, 0.0)
     run(zero_overlapped.over(1, Ranking(Floats(entries), len(entries), thresh, power)))
     candidates[rows, 5 + classes] = entries[:, 5]
+
+
+def suppress_across_classes(candidates: np.ndarray, thresh: float, kind: str, beta: float) -> None:
+    """The same, where each box keeps only its best class and is compared with all others."""
+    rows, best = np.arange(len(candidates)), 5 + candidates[:, 5:].argmax(1)
+    as_one_class = np.column_stack([candidates[:, :5], candidates[rows, best]])
+    suppress(as_one_class, thresh, kind, beta)
+    candidates[:, 5:] = 0
+    candidates[rows, best] = as_one_class[:, 5]

@@ -1,7 +1,8 @@
 """A network that finds boxes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -9,19 +10,23 @@ from darknet_py.datasets.colour import random_factor
 from darknet_py.datasets.examples import Examples
 from darknet_py.datasets.loader import Size
 from darknet_py.datasets.sample import scene_examples
+from darknet_py.datasets.shelf import Shelf
 from darknet_py.datasets.source import Listing, Source
 from darknet_py.engine.core import Engine
 from darknet_py.formulas.maths import Real
 from darknet_py.layers.layer import Layer
 from darknet_py.support.errors import remark
 from darknet_py.tasks import resizing
+from darknet_py.tasks.detect import seams
 from darknet_py.tasks.detect.augmentation import DetectorAugmenter
 from darknet_py.tasks.detect.doubts import box_doubts
 from darknet_py.tasks.detect.examples import BoxReader
 from darknet_py.tasks.detect.metrics import MAP_NMS, MAP_THRESH, DetectorEvaluation, Matches, evaluate, match
 from darknet_py.tasks.detect.results import Detection
-from darknet_py.tasks.detect.suppression import suppress
-from darknet_py.tasks.inference import Inferred
+from darknet_py.tasks.detect.selection import Selection
+from darknet_py.tasks.detect.suppression import suppress, suppress_across_classes
+from darknet_py.tasks.detect.tiles import Tile, Window, infer_in_tiles, truth_in
+from darknet_py.tasks.inference import Image, Inferred, OnError
 from darknet_py.tasks.task import Scoring, Task
 
 RESIZE_PERIOD, LARGEST_AT_END = 10, 100  # iterations, as in Darknet
@@ -48,34 +53,72 @@ class Detect(Task):
         return {name: np.concatenate([getattr(part, name) for part in parts], 1) for name in ("boxes", "scores")}
 
     def metadata(self) -> dict[str, str]:
-        return {"nms_kind": self.heads[-1].nms_kind, "beta_nms": str(self.heads[-1].beta_nms)}
+        suppression = {"nms_kind": self.heads[-1].nms_kind, "beta_nms": str(self.heads[-1].beta_nms)}
+        return suppression | ({"tiles": "1"} if self.settings.tiles else {})
 
-    def boxes(self, inferred: Inferred, thresh: float, nms: float, nms_in_pixels: bool = False) -> np.ndarray:
-        """Rows of x, y, w, h in fractions of the image, objectness and class scores."""
+    def infer(
+        self,
+        images: Iterable[Image],
+        hold_pixels: bool = False,
+        on_error: OnError | None = None,
+        shelf: Shelf | None = None,
+        thresh: float | None = None,
+    ) -> Iterator[Inferred]:
+        infer_whole = super().infer
+        if not self.settings.tiles:
+            return infer_whole(images, hold_pixels, on_error, shelf, thresh)
+
+        def infer_tiles(parts: Sequence[tuple[Window, np.ndarray]]) -> list[Tile]:
+            results = zip(parts, infer_whole([pixels for _, pixels in parts], thresh=thresh), strict=True)
+            if thresh is None:
+                return [Tile(window, own.outputs) for (window, _), own in results]
+            return [Tile(window, (), self._decoded(own.outputs, thresh)) for (window, _), own in results]
+
+        return infer_in_tiles(images, self.size, infer_tiles, hold_pixels, on_error)
+
+    def _decoded(self, outputs: Sequence[Any], thresh: float) -> np.ndarray:
         with np.errstate(over="ignore"):
-            parts = [head.candidates(raw, thresh) for head, raw in zip(self.heads, inferred.outputs, strict=True)]
-        rows = np.concatenate(parts)
-        rows[:, 2:4] = np.minimum(rows[:, 2:4], 1e6)  # an untrained head's sizes can overflow
+            rows = np.concatenate([head.candidates(raw, thresh) for head, raw in zip(self.heads, outputs, strict=True)])
+        rows[:, :4] = np.clip(rows[:, :4], -1e6, 1e6)  # an untrained head's boxes can overflow
+        return rows
+
+    def candidates(self, inferred: Inferred, thresh: float) -> np.ndarray:
+        """Rows of x, y, w, h in fractions of the image, objectness and class scores, before suppression."""
+        if self.settings.tiles:
+            return seams.merge(
+                (window, self._decoded(outputs, thresh) if rows is None else rows)
+                for window, outputs, rows in inferred.outputs
+            )
+        rows = self._decoded(inferred.outputs, thresh)
         if self.settings.letter_box:
             resizing.undo_letterbox(rows, inferred.size, self.size)
-        unit = np.tile(inferred.size, 2) if nms_in_pixels else 1
+        return rows
+
+    def boxes(self, inferred: Inferred, thresh: float, nms: float, nms_in_pixels: bool = False) -> np.ndarray:
+        """The candidates that suppression leaves."""
+        return self._selected(inferred, Selection(thresh, nms), np.tile(inferred.size, 2) if nms_in_pixels else 1)
+
+    def _selected(self, inferred: Inferred, selection: Selection, unit: np.ndarray | int = 1) -> np.ndarray:
+        rows = self.candidates(inferred, selection.thresh)
+        rows[:, 5:][:, list(selection.unwanted)] = 0
         rows[:, :4] *= unit
-        suppress(rows, nms, self.heads[-1].nms_kind, self.heads[-1].beta_nms)
+        method = suppress_across_classes if selection.agnostic else suppress
+        method(rows, selection.nms, self.heads[-1].nms_kind, self.heads[-1].beta_nms)
         rows[:, :4] /= unit
         return rows[rows[:, 5:].any(1)]
 
-    def detections(self, inferred: Inferred, thresh: float, nms: float) -> list[Detection]:
+    def detections(self, inferred: Inferred, selection: Selection) -> list[Detection]:
         """The best first."""
-        rows = self.boxes(inferred, thresh, nms)
+        rows = self._selected(inferred, selection)
         found = [
             Detection(k, self.name_of(k), float(rows[row, 5 + k]), *rows[row, :4].tolist()).on_image(inferred.size)
             for row, k in np.argwhere(rows[:, 5:]).tolist()
         ]
         return sorted(found, key=lambda detection: -detection.confidence)
 
-    def shown(self, inferred: Inferred, thresh: float, nms: float) -> list[Detection]:
+    def shown(self, inferred: Inferred, selection: Selection) -> list[Detection]:
         """As in Darknet, the commands leave out classes whose names start with dont_show."""
-        return [found for found in self.detections(inferred, thresh, nms) if not found.name.startswith("dont_show")]
+        return [found for found in self.detections(inferred, selection) if not found.name.startswith("dont_show")]
 
     def remark_on_names(self) -> None:
         if self.names and len(self.names) != self.model.classes:
@@ -133,11 +176,17 @@ class Detect(Task):
         return draw_boxes(image, [(int(k), self.name_of(int(k)), box) for k, *box in truth])
 
     def _cost(self, inferred: Inferred, truth: np.ndarray) -> float:
+        if self.settings.tiles:  # of the first level, as in training
+            tiles = (tile for tile in inferred.outputs if not tile.window.level)
+            return float(np.mean([self._cost_of(tile.outputs, truth_in(tile.window, truth)) for tile in tiles]))
         truth = truth.copy()
         if self.settings.letter_box:
             filled = np.divide(resizing.letterbox_size(*inferred.size, *self.size), self.size)
             truth[:, 1:] = truth[:, 1:] * np.tile(filled, 2) + [*(1 - filled) / 2, 0, 0]
-        truth, raws = truth[(truth[:, 3:] > 0).all(1)], (raw[None] for raw in inferred.outputs)
+        return self._cost_of(inferred.outputs, truth)
+
+    def _cost_of(self, outputs: Sequence[np.ndarray], truth: np.ndarray) -> float:
+        truth, raws = truth[(truth[:, 3:] > 0).all(1)], (raw[None] for raw in outputs)
         losses = (
             head.loss(raw, [truth], self.engine.seen, np.empty_like(raw))
             for head, raw in zip(self.heads, raws, strict=True)
