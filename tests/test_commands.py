@@ -129,7 +129,8 @@ def test_outputs_never_replace_inputs_or_links(trained):
 def test_darknets_stray_flags_pass_and_unknown_ones_are_named(trained):
     trained("detector")
     run_cli("detector", "valid", "net.data", *MODEL, "-letter_box", "-thresh", 0.1, "-dont_show")
-    assert "-ext_otput" in run_cli("detector", "map", "net.data", *MODEL, "-ext_otput", status=2).stderr
+    assert "-ext_otput" in run_cli("detector", "map", "net.data", *MODEL, "-ext_otput").stderr
+    assert "-ext_otput" in run_cli("test", *MODEL, "-ext_otput", status=2).stderr
 
 
 def test_detect_finds_the_square_and_reports_it_every_way(trained):

@@ -103,13 +103,14 @@ class _Container:
             container.close()
             raise DarknetError(f"{name}: holds no video that can be decoded.")
         has_end = container.duration is not None or (
-            container.size > 0 and container.format.name not in ("hls", "dash")
+            (container.size or 0) > 0 and container.format.name not in ("hls", "dash")
         )
         self.live, self.count = remote and not has_end, stream.frames or None
         self.rate = _plausible(stream.guessed_rate or stream.average_rate)
         self._has_clock = not (self.live and "jpeg" in container.format.name)  # whose times FFmpeg makes up
-        stream.thread_count = thread_count()
-        stream.thread_type = "SLICE" if self.live or kind == "pipe" else "AUTO"  # a thread for each frame adds delay
+        stream.codec_context.thread_count = thread_count()
+        # A thread for each frame would add delay.
+        stream.codec_context.thread_type = "SLICE" if self.live or kind == "pipe" else "AUTO"
 
     def shots(self) -> Iterator[Shot]:
         av, damaged = pyav(), 0

@@ -21,7 +21,8 @@ class _Boxes(NamedTuple):
 
     rows: np.ndarray  # candidates
     corners: np.ndarray
-    scores: np.ndarray  # of the best class
+    classes: np.ndarray  # the best of each
+    scores: np.ndarray  # of those
     views: np.ndarray  # of their tiles
     cut: np.ndarray
 
@@ -77,18 +78,20 @@ def _placed(window: Window, rows: np.ndarray) -> _Boxes:
     if (cut := (cut_low | cut_high).any(1)).sum() > 1:
         suppress(pieces := rows[cut], SAME_PIECE)
         rows[cut] = pieces
-    boxes = _Boxes(rows, np.hstack([low, high]), rows[:, 5:].max(1), np.tile(view, (len(rows), 1)), cut)
+    scores, views = rows[:, 5:], np.tile(view, (len(rows), 1))
+    boxes = _Boxes(rows, np.hstack([low, high]), scores.argmax(1), scores.max(1), views, cut)
     return boxes.pick(~seen_better & (boxes.scores > 0) & (rows[:, :2] < 1).all(1))  # and not beside the picture
 
 
-def _needed(coarse: _Boxes, finer: _Boxes, finer_views: np.ndarray) -> np.ndarray:
-    """A shrunken cluster of small objects can pass for a large one. So a box of a coarser level counts if no finer
-    tile saw it whole, and if finer tiles either found a piece of it or found nothing else in its place."""
-    corners, comparable = coarse.corners[:, None], finer.scores > COMPARABLE * coarse.scores[:, None]
-    seen_whole = ((corners[..., :2] >= finer_views[:, :2]) & (corners[..., 2:] <= finer_views[:, 2:])).all(2).any(1)
-    has_piece = (comparable & finer.cut & _agree(corners, finer.corners, finer.views)).any(1)
-    holds_others = (comparable & ~finer.cut & _inside(finer.corners, corners)).any(1)
-    return (coarse.cut | ~seen_whole) & (has_piece | ~holds_others)
+def _believable(coarse: _Boxes, finer: _Boxes) -> np.ndarray:
+    """A shrunken cluster of small objects can pass for a large one.
+
+    So a box of a coarser level that holds a better box counts only if a finer tile found a piece of it.
+    """
+    corners, scores = coarse.corners[:, None], coarse.scores[:, None]
+    holds_better = (~finer.cut & (finer.scores > scores) & _inside(finer.corners, corners)).any(1)
+    alike = (finer.classes == coarse.classes[:, None]) & (finer.scores > COMPARABLE * scores)
+    return ~holds_better | (finer.cut & alike & _agree(corners, finer.corners, finer.views)).any(1)
 
 
 def _unexplained(pieces: _Boxes, wholes: _Boxes) -> np.ndarray:
@@ -99,8 +102,8 @@ def _unexplained(pieces: _Boxes, wholes: _Boxes) -> np.ndarray:
 
 def _joined(pieces: _Boxes) -> np.ndarray:
     """From the best down, each piece takes in those of its class that continue it in other tiles."""
-    rows, corners, scores, views, _ = pieces
-    classes, free, kept = rows[:, 5:].argmax(1), np.ones(len(rows), bool), []
+    rows, corners, classes, scores, views, _ = pieces
+    free, kept = np.ones(len(rows), bool), []
     for best in np.argsort(-scores):
         if not free[best]:
             continue
@@ -118,18 +121,17 @@ def _joined(pieces: _Boxes) -> np.ndarray:
 
 def merge(found: Iterable[tuple[Window, np.ndarray]]) -> np.ndarray:
     """From each tile's candidates, a level after another, to candidates in fractions of the picture."""
-    levels, finer_views = list[list[_Boxes]](), np.empty((0, 4))
+    levels = list[list[_Boxes]]()
     for _, group in itertools.groupby(found, lambda tile: tile[0].level):
         windows, candidates = zip(*group, strict=True)
         tiles = list(map(_placed, windows, candidates))
         if levels:
             finer = _together([tile for level in levels for tile in level])
             tiles = [
-                tile.pick(_needed(tile, finer.meeting(_view(window)), finer_views))
+                tile.pick(_believable(tile, finer.meeting(_view(window))))
                 for window, tile in zip(windows, tiles, strict=True)
             ]
         levels.append(tiles)
-        finer_views = np.array(list(map(_clear_view, windows)))
     wholes = _together([tile.pick(~tile.cut) for level in levels for tile in level])
     pieces = [tile.pick(tile.cut) for tile in levels[0] if tile.cut.any()]
     pieces = [tile.pick(_unexplained(tile, wholes.meeting(tile.views[0]))) for tile in pieces]
