@@ -220,7 +220,7 @@ def test_agnostic_suppression_crosses_classes():
 def test_a_pipe_that_claims_to_be_seekable_is_not_read_to_its_end(monkeypatch):
     reading, writing = os.pipe()
     os.write(writing, b"red.png\n"), os.close(writing)
-    with type("OnWindows", (io.TextIOWrapper,), {"seekable": lambda _: True})(open(reading, "rb")) as stdin:  # noqa: SIM115
+    with type("OnWindows", (io.TextIOWrapper,), {"seekable": lambda _: True})(open(reading, "rb")) as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
         assert next(Paths([], silent=True).images) == "red.png"
 

@@ -38,9 +38,9 @@ class Painter:
     def paint(self, inferred: Inferred, detections: Sequence[Detection], write: Callable[[np.ndarray], None]) -> None:
         self.begin(lambda: write(drawn(inferred.pixels(), detections)))
 
-    def begin(self, work: Callable[[], None]) -> None:
+    def begin(self, work: Callable[[], None], most_behind: int = MOST_BEHIND) -> None:
         self._waiting.append(self._thread.submit(work))
-        self.catch_up(MOST_BEHIND)
+        self.catch_up(most_behind)
 
     def catch_up(self, behind: int = 0) -> None:
         while len(self._waiting) > behind:

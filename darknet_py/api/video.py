@@ -16,7 +16,7 @@ from darknet_py.formats.film import check_video_name, writing_video
 from darknet_py.formats.images import write_picture
 from darknet_py.formats.paths import FilePath
 from darknet_py.formats.results import claim_json, claim_json_lines, growing_json_list, json_lines
-from darknet_py.formats.video import Video
+from darknet_py.formats.video import Video, frames_between_stages
 from darknet_py.support.errors import remark
 from darknet_py.support.outputs import STDOUT, Outputs, is_signed
 from darknet_py.support.progress import with_bar
@@ -62,7 +62,7 @@ class _Recorder:
 
     def __init__(self, stack: ExitStack, outputs: Outputs, video: Video, wishes: Wishes) -> None:
         out, film = _place(wishes.out, "predictions.json"), _place(wishes.annotated, "predictions.mp4")
-        self._name, self._wishes = video.name, wishes
+        self._name, self._in_batches, self._wishes = video.name, video.is_at_hand, wishes
         self.files = [str(path) for path in (film, out, wishes.lines) if path not in (None, STDOUT)]
         claim_json(outputs, out, set_aside=wishes.out is True)
         claim_json_lines(outputs, wishes.lines)
@@ -91,7 +91,8 @@ class _Recorder:
                 take(entry)
         if self._film or self._picture_port or self._wishes.prefix is not None:
             own = frame._replace(pixels=frame.pixels.copy(), detections=[*frame.detections])  # the caller may draw too
-            self._painter.begin(functools.partial(self._add_picture, own))
+            most_behind = frames_between_stages(own.pixels) if self._in_batches else 2
+            self._painter.begin(functools.partial(self._add_picture, own), most_behind)
 
     def _add_picture(self, frame: Frame) -> None:
         picture = draw_on(frame.pixels, frame.detections) if self._wishes.draw else frame.pixels

@@ -6,39 +6,11 @@ from collections.abc import Iterator, Sequence
 from darknet_py.api.files import Detection, by_box
 from darknet_py.api.network import Network
 
-# Darknet's number for each kind of layer. It has none for ours, which get -1.
-_TYPE_CODES = {
-    **{
-        "convolutional": 0,
-        "dilated_convolutional": 0,
-        "deconvolutional": 1,
-        "connected": 2,
-        "maxpool": 3,
-        "local_avgpool": 4,
-    },
-    **{
-        "softmax": 5,
-        "detection": 6,
-        "dropout": 7,
-        "crop": 8,
-        "route": 9,
-        "cost": 10,
-        "lrn": 11,
-        "avgpool": 12,
-        "local": 13,
-        "shortcut": 14,
-    },
-    **{
-        "scale_channels": 15,
-        "sam": 16,
-        "activation": 17,
-        "batchnorm": 24,
-        "region": 27,
-        "yolo": 28,
-        "Gaussian_yolo": 29,
-    },
-    **{"reorg3d": 31, "reorg": 32, "upsample": 33, "empty": 36, "implicit": 39},
-}
+# Darknet numbers the kinds of layer in this order. It has no number for ours, which get -1.
+_KINDS = """convolutional deconvolutional connected maxpool local_avgpool softmax detection dropout crop route cost lrn
+avgpool local shortcut scale_channels sam activation rnn gru lstm conv_lstm history crnn batchnorm network xnor region
+yolo Gaussian_yolo iseg reorg3d reorg upsample logistic l2norm empty blank contrastive implicit"""
+_TYPE_CODES = {kind: code for code, kind in enumerate(_KINDS.split())}
 _HEADS = ("region", "yolo", "Gaussian_yolo")
 
 

@@ -12,10 +12,9 @@ import cv2
 import numpy as np
 
 from darknet_py.formats.growing import growing_file
-from darknet_py.formats.video import pyav
+from darknet_py.formats.video import codec_threads, pyav
 from darknet_py.support.errors import DarknetError
 from darknet_py.support.outputs import SIGNATURE
-from darknet_py.support.threads import thread_count
 
 TICK = Fraction(1, 90000)  # seconds
 KEY_SECONDS = 1  # between key frames, and so the most that a killed run loses
@@ -30,7 +29,7 @@ class _Codec(NamedTuple):
     keeps_times: bool = True  # else its container wants a steady rate
 
 
-_H264 = _Codec("h264", {"preset": "ultrafast", "tune": "zerolatency", "crf": "25"})
+_H264 = _Codec("h264", {"preset": "ultrafast", "tune": "zerolatency", "qp": "25"})
 _QUALITY = {"qmin": "3", "qmax": "3"}
 _CODECS = {
     **dict.fromkeys((".mp4", ".m4v", ".mov", ".mkv", ".flv", ".ts", ".mts"), _H264),
@@ -59,7 +58,7 @@ class Film:
         self._stream.time_base = self._tick
         context = self._stream.codec_context
         context.width, context.height, context.pix_fmt, context.time_base = width, height, "yuv420p", self._tick
-        context.colorspace, context.color_range, context.thread_count = BT601, LIMITED_RANGE, thread_count()
+        context.colorspace, context.color_range, context.thread_count = BT601, LIMITED_RANGE, codec_threads()
         self._size, self._key_at = (width, height), 0.0
 
     def add(self, picture: np.ndarray, seconds: float) -> None:

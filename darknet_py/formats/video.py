@@ -26,7 +26,8 @@ VIDEO_SUFFIXES = {
 USUAL_RATE = Fraction(25)
 OPEN_SECONDS, SILENT_SECONDS = 10, 5  # after which a stream counts as lost
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts to reconnect
-FRAMES_AHEAD, POLL_SECONDS = 4, 0.1
+POLL_SECONDS = 0.1
+MOST_FRAMES, MOST_BYTES = 64, 128 << 20  # that wait between two stages
 _TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
 
 
@@ -41,6 +42,16 @@ def pyav() -> Any:
     except ImportError:
         raise DarknetError("Video needs PyAV. Install it with `pip install av`.") from None
     return av
+
+
+def codec_threads() -> int:
+    """The network runs meanwhile, and more threads than cores would only hold each other up."""
+    return max(1, thread_count() // 2)
+
+
+def frames_between_stages(frame: np.ndarray) -> int:
+    """The network takes and gives a batch at once. With room for that, the other stages need not wait for it."""
+    return max(2, min(MOST_FRAMES, MOST_BYTES // frame.nbytes))
 
 
 def is_video(source: str) -> bool:
@@ -108,7 +119,7 @@ class _Container:
         self.live, self.count = remote and not has_end, stream.frames or None
         self.rate = _plausible(stream.guessed_rate or stream.average_rate)
         self._has_clock = not (self.live and "jpeg" in container.format.name)  # whose times FFmpeg makes up
-        stream.codec_context.thread_count = thread_count()
+        stream.codec_context.thread_count = codec_threads()
         # A thread for each frame would add delay.
         stream.codec_context.thread_type = "SLICE" if self.live or kind == "pipe" else "AUTO"
 
@@ -156,7 +167,7 @@ class Video:
         self.is_at_hand = not self.live and self._kind != "pipe"  # its next frame need not be waited for
         self.dropped = 0
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._relay, daemon=True)
-        self._waiting = queue.Queue[Shot | BaseException | None](1 if self.live else FRAMES_AHEAD)
+        self._waiting = queue.Queue[Shot | BaseException | None](1)
 
     def _open(self) -> _Camera | _Container:
         if self._kind == "camera":
@@ -195,8 +206,9 @@ class Video:
             with closing(self._timed_shots()) as shots:
                 for shot in shots:
                     if not self.live:
-                        (pixels := functools.cache(shot.pixels))()  # on this thread, since it will be wanted
-                        shot = shot._replace(pixels=pixels)
+                        pixels = shot.pixels()  # on this thread, since it will be wanted
+                        shot = shot._replace(pixels=functools.partial(np.asarray, pixels))
+                        self._waiting.maxsize = frames_between_stages(pixels)
                     self._hand_over(shot)
                     if self._closed.is_set():
                         return

@@ -82,12 +82,14 @@ def draw_boxes(pixels: np.ndarray, boxes: Sequence[LabelledBox]) -> np.ndarray:
 
 def draw_boxes_on(picture: np.ndarray, boxes: Sequence[LabelledBox]) -> None:
     """Earlier boxes get the best label places. A label that would hide another label or a box is left out."""
+    if not boxes:
+        return
     height, width = picture.shape[:2]
     centres, sides = np.hsplit(np.reshape([box for _, _, box in boxes], (-1, 4)), 2)
     corners = np.clip(np.hstack([centres - sides / 2, centres + sides / 2]), 0, 1) * ((width - 1, height - 1) * 2)
     corners = corners.round().astype(int)
     areas = np.prod(corners[:, 2:] - corners[:, :2] + 1, 1)
-    sizes = np.maximum(SMALLEST_TEXT, np.minimum(np.sqrt(areas) / 5, (width + height) / 85)).round().astype(int)
+    sizes = np.maximum(SMALLEST_TEXT, np.minimum(np.sqrt(areas) / 5, (width + height) / 85) // 2 * 2).astype(int)
     for (class_id, _, _), (left, top, right, bottom), size in zip(boxes, corners.tolist(), sizes.tolist(), strict=True):
         for inset in range(min(max(2, size // 6), max(1, min(right - left, bottom - top) // 8))):
             cv2.rectangle(picture, (left + inset, top + inset), (right - inset, bottom - inset), class_colour(class_id))
@@ -98,7 +100,10 @@ def draw_boxes_on(picture: np.ndarray, boxes: Sequence[LabelledBox]) -> None:
     for index, (class_id, label, _) in enumerate(boxes):
         tag = _tag(label, int(sizes[index]), class_colour(class_id))[:height, :width]
         (h, w), (left, top, _, bottom) = tag.shape[:2], corners[index].tolist()
-        x, tops = min(left, width - w), np.clip([top - h, top, bottom - h, bottom], 0, height - h)[:, None]
+        x, tops = (
+            min(left, width - w),
+            np.array([[max(0, min(y, height - h))] for y in (top - h, top, bottom - h, bottom)]),
+        )
         across = np.maximum(0, np.minimum(x + w, kept[:, 2]) - np.maximum(x, kept[:, 0]))
         harm = (across * np.maximum(0, np.minimum(tops + h, kept[:, 3]) - np.maximum(tops, kept[:, 1])) / spare).max(1)
         if index and (harm.min() > 1 or w * h > room):
