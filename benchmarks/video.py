@@ -46,7 +46,7 @@ def seconds(run: Callable[[], object]) -> np.ndarray:
 def row(network: Network, film: Path, thresh: float) -> str:
     def decode(keep: bool = False) -> list[np.ndarray]:
         with closing(Video(str(film))) as video:
-            return [pixels for _, pixels in video.frames(lambda: False) if keep]
+            return [pixels for _, pixels in video.frames() if keep]
 
     def encode() -> None:
         with writing_video(film.with_name("alone.mp4"), Fraction(RATE)) as writer:

@@ -62,6 +62,7 @@ def test_flags_stand_anywhere_in_any_spelling(line):
         ("detector test {} red.png 0.5", "spare argument '0.5'"),
         ("detector test {} red.png -map -points 11", "-points has no effect on `test`"),
         ("detector test {} red.png -c 0 -prefix a", "--prefix is for a video"),
+        ("detector test {} red.png -w 640 -h 480", "-w 640 is not known"),
         ("detector map {} red.png", "spare argument 'red.png'"),
     ],
 )

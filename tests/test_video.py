@@ -143,6 +143,12 @@ def test_a_pipe_is_answered_as_it_comes_and_a_killed_run_keeps_its_work():
     assert len(read_back(film)) >= 20
 
 
+def test_a_silent_pipe_can_be_stopped(net):
+    os.mkfifo("silent")
+    with open("silent", "r+b", buffering=0), pytest.raises(DarknetError, match="stopped before"):
+        next(net.detect_video("silent", stop=lambda: True))
+
+
 def test_a_file_over_http_ends_and_its_password_is_never_shown():
     with serving(http.server.SimpleHTTPRequestHandler) as port:
         address = f"http://me:sesame@127.0.0.1:{port}"

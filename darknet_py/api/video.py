@@ -115,16 +115,16 @@ def _open_ports(stack: ExitStack, wishes: Wishes) -> tuple["JsonPort | None", "P
     )
 
 
-def _inferred(task: Detect, video: Video, thresh: float, stop: Callable[[], bool]) -> Iterator[tuple[float, Inferred]]:
+def _inferred(task: Detect, video: Video, thresh: float) -> Iterator[tuple[float, Inferred]]:
     """A file goes in batches. A frame that had to be waited for is answered before the next is asked for."""
     if not video.is_at_hand:
-        for seconds, pixels in video.frames(stop):
+        for seconds, pixels in video.frames():
             yield from ((seconds, inferred) for inferred in task.infer([pixels], thresh=thresh))
         return
     times = deque[float]()
 
     def noting_times() -> Iterator[np.ndarray]:
-        for seconds, pixels in video.frames(stop):
+        for seconds, pixels in video.frames():
             times.append(seconds)
             yield pixels
 
@@ -142,11 +142,11 @@ def detect_video(
 ) -> Generator[Frame, None, None]:
     count = 0
     with ExitStack() as stack:
-        video = stack.enter_context(closing(Video(source if isinstance(source, int) else os.fspath(source))))
+        video = stack.enter_context(closing(Video(source if isinstance(source, int) else os.fspath(source), stop)))
         outputs.protect([video.name])
         recorder = _Recorder(stack, outputs, video, wishes)
         task.remark_on_names()
-        results = _inferred(task, video, selection.thresh, stop)
+        results = _inferred(task, video, selection.thresh)
         with suppress(GeneratorExit):  # a caller that leaves its loop early gets whole files
             for seconds, inferred in with_bar(results, video.count, unit="frame") if progress else results:
                 frame = Frame(count := count + 1, seconds, inferred.pixels(), task.shown(inferred, selection))

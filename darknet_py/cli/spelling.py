@@ -77,6 +77,8 @@ def _split(
         if (word := rest.pop(0)) == "--":
             return arguments + rest, flags
         name, equals, value = word.partition("=")
+        if name == "-h" and rest and rest[0].isdecimal():  # a camera's, in the original Darknet, and no call for help
+            name = "-height"
         bare = dashless and len(arguments) >= 2 and len(name) > 2 and _key(name) in valued and not os.path.lexists(word)
         if not (bare or re.match(r"-+[^\W\d]", word)):
             arguments.append(word)

@@ -18,6 +18,7 @@ import numpy as np
 from darknet_py.support.addresses import is_address, without_secrets
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.threads import thread_count
+from darknet_py.support.workers import Job
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".m2ts"),
@@ -159,10 +160,10 @@ def _upright_rgb(reformatter: Any, frame: Any) -> np.ndarray:
 class Video:
     """A live source gives its newest frame, and is opened again when it is lost. Any other gives every frame."""
 
-    def __init__(self, source: str | int) -> None:
-        self._source, self._kind = source, _kind_of(source)
+    def __init__(self, source: str | int, stopped: Callable[[], bool] = lambda: False) -> None:
+        self._source, self._kind, self._stopped = source, _kind_of(source), stopped
         self.name = f"camera {source}" if isinstance(source, int) else without_secrets(source)
-        self._reader = self._open()
+        self._reader = self._open_unless_stopped() if self._kind in ("pipe", "address") else self._open()
         self.live, self.rate, self.count = self._reader.live, self._reader.rate, self._reader.count
         self.is_at_hand = not self.live and self._kind != "pipe"  # its next frame need not be waited for
         self.dropped = 0
@@ -174,11 +175,20 @@ class Video:
             return _Camera(self._source, self.name)
         return _Container(str(self._source), self.name, self._kind)
 
-    def frames(self, stopped: Callable[[], bool]) -> Generator[tuple[float, np.ndarray], None, None]:
+    def _open_unless_stopped(self) -> _Camera | _Container:
+        """FFmpeg waits for a source's first bytes without heeding Ctrl-C."""
+        (opener := threading.Thread(target=(job := Job(self._open)).run, args=(False,), daemon=True)).start()
+        while not job.done:
+            if self._stopped():
+                raise DarknetError(f"{self.name}: the run was stopped before any video came.")
+            opener.join(POLL_SECONDS)
+        return job.result()
+
+    def frames(self) -> Generator[tuple[float, np.ndarray], None, None]:
         """Each with its seconds since the first. They are decoded on another thread."""
         self._thread.start()
         count = 0
-        while not stopped():
+        while not self._stopped():
             try:
                 shot = self._waiting.get(timeout=POLL_SECONDS)
             except queue.Empty:
