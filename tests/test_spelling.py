@@ -177,7 +177,7 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
 
 
 def test_a_box_of_infinite_size_is_still_json():
-    make_squares(log_width=100)
+    make_squares(log_width=100), edit("net.cfg", "anchors=16,16", "anchors=640,16")
     run_cli(*TEST, "red.png", "-ext_output", "-out", "a.json", "-save_labels")
     [entry] = json.loads(Path("a.json").read_text(), parse_constant=pytest.fail)
     assert entry["objects"][0]["relative_coordinates"]["width"] > 1 and np.loadtxt("red.txt")[3] == 1
