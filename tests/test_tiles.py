@@ -65,11 +65,12 @@ def test_every_object_comes_back_whole_across_seams(levels):
 
 def test_the_cfgs_tiles_hold_for_every_command_unless_overridden():
     make_squares(), edit("net.cfg", "[net]", "[net]\ntiles=1")
-    save("red.png", square(RED, 8, 1, (160, 112))), save("blue.png", square(BLUE, 1, 1, (48, 32)))
+    save("red.png", square(RED, 8, 1, (160, 112))), save("blue.png", square(BLUE, 1, 1)[::2, ::2])
     Path("red.txt").write_text(f"0 {136 / 160} {24 / 112} {16 / 160} {16 / 112}\n")
-    Path("blue.txt").write_text(f"2 0.5 0.75 {1 / 3} 0.5\n")
+    Path("blue.txt").write_text("2 0.375 0.375 0.25 0.25\n")
     assert Network.load(*MODEL).detect("red.png", 0.9)[0].box == pytest.approx((128, 16, 144, 32), abs=1e-3)
-    assert Network.load(*MODEL).detect("blue.png", 0.9)[0].box == pytest.approx((16, 16, 32, 32), abs=1e-3)
+    small = Network.load(*MODEL).detect("blue.png", 0.999)  # which is enlarged
+    assert [found.box for found in small] == [pytest.approx((8, 8, 16, 16), abs=1e-3)]
     for words, expected in (([], 1), (["--no-tiles"], 0)):
         figures = json.loads(run_cli("detector", "map", *FILES, "-out", "-", *words).stdout)
         assert figures["classes"][0]["ap"] == expected

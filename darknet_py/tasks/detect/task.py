@@ -25,7 +25,7 @@ from darknet_py.tasks.detect.metrics import MAP_NMS, MAP_THRESH, DetectorEvaluat
 from darknet_py.tasks.detect.results import Detection
 from darknet_py.tasks.detect.selection import Selection
 from darknet_py.tasks.detect.suppression import suppress, suppress_across_classes
-from darknet_py.tasks.detect.tiles import Tile, Window, infer_in_tiles, truth_in
+from darknet_py.tasks.detect.tiles import Tile, cut, infer_in_tiles, truth_in
 from darknet_py.tasks.inference import Image, Inferred, OnError
 from darknet_py.tasks.task import Scoring, Task
 
@@ -68,13 +68,14 @@ class Detect(Task):
         if not self.settings.tiles:
             return infer_whole(images, hold_pixels, on_error, shelf, thresh)
 
-        def infer_tiles(parts: Sequence[tuple[Window, np.ndarray]]) -> list[Tile]:
+        def infer_tiles(picture: np.ndarray) -> list[Tile]:
+            parts = list(cut(picture, self.size, self.settings.letter_box))
             results = zip(parts, infer_whole([pixels for _, pixels in parts], thresh=thresh), strict=True)
             if thresh is None:
                 return [Tile(window, own.outputs) for (window, _), own in results]
             return [Tile(window, (), self._decoded(own.outputs, thresh)) for (window, _), own in results]
 
-        return infer_in_tiles(images, self.size, infer_tiles, hold_pixels, on_error)
+        return infer_in_tiles(images, infer_tiles, hold_pixels, on_error)
 
     def _decoded(self, outputs: Sequence[Any], thresh: float) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -18,7 +18,7 @@ from darknet_py.support.workers import prefetched
 from darknet_py.tasks.inference import Image, Inferred, OnError, held_if_small, pixels_of
 
 OVERLAP = 0.25  # of a tile's side, at least
-GREY = 128  # where a picture is smaller than a tile
+GREY = 128  # where a level does not fill a tile
 
 
 class Window(NamedTuple):
@@ -41,8 +41,11 @@ def _starts(side: int, tile: int) -> list[int]:
     return np.linspace(0, max(0, side - tile), steps + 1).round().astype(int).tolist()
 
 
-def cut(pixels: np.ndarray, size: Size) -> Iterator[tuple[Window, np.ndarray]]:
-    (width, height), level = size, 0
+def cut(pixels: np.ndarray, size: Size, keep_aspect: bool = False) -> Iterator[tuple[Window, np.ndarray]]:
+    """As in training, a picture that is smaller than a tile is first enlarged."""
+    (width, height), level, growth = size, 0, np.divide(size, pixels.shape[1::-1])
+    if ((growth := np.maximum(1, growth.min() if keep_aspect else growth)) > 1).any():
+        pixels = cv2.resize(pixels, np.round(growth * pixels.shape[1::-1]).astype(int).tolist())
     while True:
         rows, columns = pixels.shape[:2]
         sides = np.array([columns, rows])
@@ -63,12 +66,11 @@ def cut(pixels: np.ndarray, size: Size) -> Iterator[tuple[Window, np.ndarray]]:
 
 def infer_in_tiles(
     images: Iterable[Image],
-    size: Size,
-    infer: Callable[[Sequence[tuple[Window, np.ndarray]]], list[Tile]],
+    infer: Callable[[np.ndarray], list[Tile]],
     hold_pixels: bool,
     on_error: OnError | None,
 ) -> Iterator[Inferred]:
-    """As `stream`, but the outputs of each picture are its Tiles."""
+    """As `stream`, but the outputs of each picture are the Tiles that `infer` makes of its pixels."""
 
     def read(image: Image) -> tuple[Image, np.ndarray | DarknetError]:
         try:
@@ -80,7 +82,7 @@ def infer_in_tiles(
         for image, pixels in pictures:
             if not isinstance(pixels, DarknetError):
                 held = held_if_small(pixels) if hold_pixels else None
-                yield Inferred(image, (pixels.shape[1], pixels.shape[0]), held, infer(list(cut(pixels, size))))
+                yield Inferred(image, (pixels.shape[1], pixels.shape[0]), held, infer(pixels))
             elif on_error:
                 on_error(pixels)
             else:
