@@ -1,1 +1,1 @@
-"""Writing a network as ONNX. It needs the `onnx` extra."""
+"""Writing a network as ONNX or for ncnn, and running an ONNX file. It needs the `onnx` extra."""

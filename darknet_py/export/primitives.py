@@ -159,14 +159,14 @@ class Translation:
         if not op.median:
             after = _padding_after(w, op.x, op.y)
             return x.then("MaxPool", kernel_shape=w[:2], strides=w[2:4], pads=[*w[4:6], *after])
-        padded, inner = x.then("Pad", [0, 0, *w[4:6]] * 2), np.zeros((height, width), bool)
-        inner[w.pad_y : height - w.pad_y, w.pad_x : width - w.pad_x] = True
+        padded, inner = x.then("Pad", [0, 0, *w[4:6]] * 2), np.zeros((1, 1, height, width), np.float32)
+        inner[..., w.pad_y : height - w.pad_y, w.pad_x : width - w.pad_x] = 1
         taps = [
             padded.part(2, a, a + height).part(3, b, b + width).reshape(1, channels, height, width)
             for a, b in np.ndindex(w[:2])
         ]
         median = join(taps, 1).then("TopK", [w.taps // 2 + 1], axis=1, outputs=2).part(1, w.taps // 2, w.taps // 2 + 1)
-        return x.tracer.node("Where", inner, median.reshape(channels, height, width), x)
+        return median.reshape(channels, height, width) * inner + x * (1 - inner)  # OpenCV 4 reads no BOOL tensor
 
     def _contract(self, op: p.Contract) -> None:
         y, a, factors = op.y, op.a, [factor for factor in (op.a, op.b) if factor]

@@ -17,6 +17,7 @@ _UFUNCS = {
     "divide": "Div",
     "negative": "Neg",
     "absolute": "Abs",
+    "power": "Pow",
     "exp": "Exp",
     "log": "Log",
     "sqrt": "Sqrt",
@@ -26,27 +27,35 @@ _UFUNCS = {
     "less_equal": "LessOrEqual",
     "greater": "Greater",
     "greater_equal": "GreaterOrEqual",
+    "bitwise_and": "And",
+    "bitwise_or": "Or",
 }
 
 
 class Tracer:
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """The prefix keeps its names apart from those of the model's other parts."""
+        self.prefix = prefix
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def node(self, kind: str, *inputs: Any, name: str = "", outputs: int = 1, **attributes: Any) -> "Value":
         """An input is a Value, None, a float, an array, or a list of ints."""
         names = [self._name(value) for value in inputs]
-        results = [name or f"{kind}_{len(self.nodes)}_{index}" for index in range(outputs)]
-        self.nodes.append(helper.make_node(kind, names, results, **attributes))
+        results = [name or f"{self.prefix}{kind}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        self.nodes.append(helper.make_node(kind, names, results, f"{self.prefix}n{len(self.nodes)}", **attributes))
         return Value(self, results[0])
+
+    def last_outputs(self) -> list["Value"]:
+        """All those of the latest node."""
+        return [Value(self, name) for name in self.nodes[-1].output]
 
     def _name(self, value: Any) -> str:
         if value is None or isinstance(value, Value):
             return value.name if value else ""
         array = np.array(value, np.int64) if isinstance(value, list) else np.asarray(value)
         array = array if np.ndim(value) and array.dtype.kind in "ib" else array.astype(np.float32)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
+        self.constants.append(numpy_helper.from_array(array, f"{self.prefix}constant_{len(self.constants)}"))
         return self.constants[-1].name
 
 

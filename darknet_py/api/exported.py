@@ -1,0 +1,62 @@
+"""An exported ONNX file as a task, so that `test`, `detect` and `classify` can run it."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknet_py.api.exporting import require_packages
+from darknet_py.export.description import read_description
+from darknet_py.export.runtime import Session
+from darknet_py.export.stand_ins import ExportedEngine
+from darknet_py.support.errors import DarknetError, remark
+from darknet_py.tasks.detect.task import Detect
+from darknet_py.tasks.inference import Inferred
+from darknet_py.tasks.table import task_for
+from darknet_py.tasks.task import Task
+
+
+class _Suppressed(Detect):
+    """For a file that gives final boxes, by limits that were fixed when it was written."""
+
+    engine: ExportedEngine
+
+    @functools.cached_property
+    def _remark_once(self) -> Any:
+        return functools.cache(remark)
+
+    def boxes(self, inferred: Inferred, thresh: float, nms: float, nms_in_pixels: bool = False) -> np.ndarray:
+        path, rule = self.model.cfg.path, self.engine.form.suppression
+        assert rule
+        if thresh < rule.thresh:
+            self._remark_once(
+                f"{path} holds no boxes that score under {rule.thresh:g}, so any down to {thresh:g} are missed. "
+                f"To have them, export it with --thresh {thresh:g}."
+            )
+        if nms != rule.nms_thresh:
+            self._remark_once(f"{path} suppresses boxes itself, at an overlap of {rule.nms_thresh:g} and not {nms:g}.")
+        # No overlap exceeds 1. Only boxes from different tiles have yet to meet.
+        return super().boxes(inferred, thresh, rule.nms_thresh if self.settings.tiles else 1.0, nms_in_pixels)
+
+
+def open_exported(path: Path) -> Task:
+    """It runs in ONNX Runtime, with the size, the fit and the names that the file states."""
+    require_packages("Running an ONNX file", "onnxruntime")
+    content = path.read_bytes()
+    try:
+        session = Session(content)
+    except MemoryError:
+        raise
+    except Exception as error:  # ONNX Runtime's have no base class of their own
+        reason = str(error).strip().rpartition(" : ")[2].partition("\n")[0].rstrip(".")
+        raise DarknetError(f"{path}: ONNX Runtime cannot load it ({reason}). Is it a whole ONNX file?") from None
+    try:
+        about = read_description(session.about)
+        engine = ExportedEngine(path, session, about)
+    except (KeyError, TypeError, ValueError):
+        raise DarknetError(
+            f"{path} does not have the metadata and outputs that `darknet-py export` writes, so its fit and classes "
+            "are unknown. Use a file from that command."
+        ) from None
+    return _Suppressed(engine, about.names) if about.form.suppression else task_for(engine, about.names)

@@ -1,0 +1,1 @@
+def tests_for(name): return []

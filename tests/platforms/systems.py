@@ -1,0 +1,185 @@
+"""Pythons of other systems on an x86-64 Debian or Ubuntu machine: setting them up, and starting them."""
+
+import configparser
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).resolve().parents[2]
+APT_PACKAGES = "qemu-user-static wine wine64"
+
+
+def program(name: str, *places: str) -> str:
+    if not (found := shutil.which(name, path=os.pathsep.join([*places, os.environ["PATH"]]))):
+        if name != "micromamba" and os.geteuid() == 0 and shutil.which("apt-get"):
+            call("apt-get", "update", "-qq")
+            call("apt-get", "install", "-y", "-qq", "--no-install-recommends", *APT_PACKAGES.split())
+            found = shutil.which(name, path=os.pathsep.join([*places, os.environ["PATH"]]))
+    if not found:
+        sys.exit(f"{name} is missing. Install micromamba, and: apt-get install {APT_PACKAGES}")
+    return found
+
+
+def call(*words: str | Path, environment: dict[str, str] | None = None) -> None:
+    subprocess.run(words, check=True, env=os.environ | (environment or {}), stdout=subprocess.DEVNULL)
+
+
+def made(folder: Path, make: Callable[[Path], None], recipe: object = "") -> Path:
+    """A folder that is filled again if its recipe has changed, or if filling it was cut short."""
+    stamp, digest = folder / ".made", hashlib.sha256(repr(recipe).encode()).hexdigest()
+    if not (stamp.exists() and stamp.read_text() == digest):
+        if folder.exists() and not stamp.exists() and any(folder.iterdir()):
+            sys.exit(f"{folder} was not made by these tests. Move it, or set DARKNET_PY_PLATFORMS to another folder.")
+        print(f"Setting up {folder}", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        stamp.touch()
+        make(folder)
+        stamp.write_text(digest)
+    return folder
+
+
+def requirements(markers: dict[str, str]) -> list[str]:
+    """The compiler has this machine's version, since it compiles some of the kernels."""
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    lines = f"{setup['options']['install_requires']}\n{setup['options.extras_require']['onnx']}\npytest\nhypothesis"
+    listed = [Requirement(line) for line in lines.splitlines() if line.strip()]
+    wanted = [str(each).partition(";")[0] for each in listed if not each.marker or each.marker.evaluate(markers)]
+    return [*wanted, *(f"{name}=={metadata.version(name)}" for name in ("numba", "llvmlite"))]
+
+
+def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -> Path:
+    def install(site: Path) -> None:
+        options = ["--only-binary=:all:", f"--python-version={version}", *(f"--platform={tag}" for tag in tags)]
+        call(sys.executable, "-m", "pip", "install", "--quiet", "--target", site, *options, *wanted)
+
+    return made(folder, install, (version, tags, wanted))
+
+
+class System:
+    """Keeps what it needs in its own folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.cache = folder, folder / "cache"
+        self.python: list[str] = []
+        self.environment: dict[str, str] = {}
+
+    def spelled(self, path: Path) -> str:
+        return str(path)
+
+    def close(self) -> None:
+        """Ends whatever is still running."""
+
+    def start(self, *words: str) -> subprocess.Popen[bytes]:
+        """Wine gives Python no handles for plain files, so all three streams are pipes."""
+        own = {"DARKNET_PY_CACHE": self.spelled(self.cache), "DARKNET_PY_THREADS": "2", "DARKNET_PY_EMULATED": "1"}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("DARKNET_PY_")}
+        return subprocess.Popen(
+            [*self.python, *words],
+            cwd=ROOT,
+            env=inherited | own | self.environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+
+
+class Qemu(System):
+    def use(self, emulator: list[str], python: Path, sites: list[Path]) -> None:
+        """A script is sys.executable, so that children are emulated too."""
+        script = self.folder / "bin/python"
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, "-0", str(script), str(python)])} "$@"\n')
+        script.chmod(0o755)
+        self.python = [str(script)]
+        self.environment["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, *sites]))
+
+
+class OldX86(Qemu):
+    """This machine's own Python and packages."""
+
+    def __init__(self, folder: Path, processor: str) -> None:
+        super().__init__(folder)
+        sites = [Path(place) for place in sys.path if place.endswith("-packages")]
+        self.use([program("qemu-x86_64-static"), "-cpu", processor], Path(sys.executable).resolve(), sites)
+        self.environment["PYTHONHOME"] = sys.base_prefix
+
+
+class Arm(Qemu):
+    """The distribution's Python for arm64, on a Raspberry Pi 4's processor."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        emulator, root = program("qemu-aarch64-static"), made(folder / "root", self._unpack)
+        python = (root / "usr/bin/python3").resolve()
+        tags = [*(f"manylinux_2_{minor}_aarch64" for minor in range(17, 37)), "manylinux2014_aarch64"]
+        wanted = requirements({"platform_machine": "aarch64"})
+        site = wheels(folder / "site", python.name.removeprefix("python"), tags, wanted)
+        self.use([emulator, "-cpu", "cortex-a72", "-L", str(root)], python, [site])
+        self.environment["PYTHONHOME"] = str(root / "usr")
+
+    def _unpack(self, root: Path) -> None:
+        state = root / "apt"  # of its own, so that this machine's packages are untouched
+        for folder in ("lists/partial", "archives/partial"):
+            (state / folder).mkdir(parents=True)
+        (state / "status").touch()
+        places = {"Dir::State": state, "Dir::State::status": state / "status", "Dir::Cache": state}
+        settings = {"APT::Architecture": "arm64", "APT::Architectures": "arm64", "Debug::NoLocking": 1, **places}
+        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+        call(*apt, "update")
+        call(*apt, "install", "-y", "--download-only", "--no-install-recommends", "python3", "libstdc++6", "libgomp1")
+        for package in (state / "archives").glob("*.deb"):
+            call("dpkg", "-x", package, root)
+        shutil.rmtree(state)
+
+
+class Windows(System):
+    """conda-forge's Python for Windows, under Wine."""
+
+    VERSION = "3.11"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._wine = program("wine64", "/usr/lib/wine")
+        self.environment = {"WINEPREFIX": str(folder / "prefix"), "WINEDEBUG": "-all"}
+        self.environment["WINEDLLOVERRIDES"] = "mscoree,mshtml="
+        made(folder / "prefix", self._boot)
+        python = made(folder / "python", self._install, self.VERSION) / "conda"
+        wanted = requirements({"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"})
+        site = wheels(folder / "site", self.VERSION, ["win_amd64"], [*wanted, "colorama"])  # pip misses that marker
+        self.python = [self._wine, str(python / "python.exe")]
+        self.environment["WINEDLLOVERRIDES"] += ";ucrtbase=n,b"  # Microsoft's own C library
+        self.environment["WINEPATH"] = ";".join(map(self.spelled, [python, python / "Library/bin"]))
+        self.environment["PYTHONPATH"] = ";".join(map(self.spelled, [ROOT, site]))
+
+    def _boot(self, _: Path) -> None:
+        call(self._wine, "wineboot", "-i", environment=self.environment)
+        call(self._wine, "winecfg", "-v", "win10", environment=self.environment)
+        self.close("-w")
+
+    def _install(self, folder: Path) -> None:
+        create = [program("micromamba"), "create", "-qy", "-p", folder / "conda", "--platform", "win-64"]
+        call(*create, "--override-channels", "-c", "conda-forge", f"python={self.VERSION}")
+
+    def spelled(self, path: Path) -> str:
+        return "Z:" + str(path).replace("/", "\\")
+
+    def close(self, how: str = "-k") -> None:
+        """Only this prefix has this server."""
+        subprocess.run([program("wineserver"), how], env=os.environ | self.environment, check=False)
+
+
+SYSTEMS: dict[str, Callable[[Path], System]] = {
+    "windows": Windows,
+    "aarch64": Arm,
+    "nehalem": lambda folder: OldX86(folder, "Nehalem"),  # SSE4.2
+    "sandybridge": lambda folder: OldX86(folder, "SandyBridge,-x2apic,-tsc-deadline"),  # AVX, but not AVX2 or FMA
+}
