@@ -57,6 +57,11 @@ def _blanks(task: Task) -> list[np.ndarray]:
     return [np.zeros(layer.y.shape, np.float32).transpose(0, 3, 1, 2) for layer in task.result_layers]
 
 
+def blank_results(task: Task) -> dict[str, np.ndarray]:
+    """With the shapes of one image's."""
+    return task.results(_blanks(task))
+
+
 def layers_of(task: Task) -> Any:
     """From float NCHW images to the NCHW outputs of the result layers."""
     tracer, s = Tracer(), task.settings
@@ -64,7 +69,9 @@ def layers_of(task: Task) -> Any:
         raise DarknetError(f"{task.model.cfg.path} has over 2 GB of parameters, which is more than an ONNX file holds.")
     translation, ends = _translate(task, Value(tracer, "input")), []
     for layer, blank in zip(task.result_layers, _blanks(task), strict=True):
-        ends.append(_end(translation.image(layer.y).then("Identity", name=f"layer_{layer.index}").name, blank.shape[1:]))
+        ends.append(
+            _end(translation.image(layer.y).then("Identity", name=f"layer_{layer.index}").name, blank.shape[1:])
+        )
     start = _end("input", (s.channels, s.height, s.width))
     return _model(helper.make_graph(tracer.nodes, "layers", [start], ends, tracer.constants))
 
@@ -77,7 +84,7 @@ def to_onnx(task: Task, form: Form = PLAIN, layers: Any = None) -> bytes:
         start = _end("images", (s.height, s.width, s.channels), TensorProto.UINT8)
         x = x.then("Cast", to=TensorProto.FLOAT).then("Transpose", perm=[0, 3, 1, 2]) / 255.0
 
-    results, blanks = task.results([Value(after, end.name) for end in inner.output]), task.results(_blanks(task))
+    results, blanks = task.results([Value(after, end.name) for end in inner.output]), blank_results(task)
     if form.suppression:
         results, blanks = final_boxes(results["boxes"], results["scores"], blanks["scores"].shape, form.suppression)
     for name, value in results.items():

@@ -70,7 +70,9 @@ def _by_distance(boxes: Value, scores: Value, slots: int, rule: Suppression, pow
 
     left, kept = Value(turn, "turn_left"), Value(turn, "turn_kept")
     place = left.then("ArgMax", axis=1)
-    *best, best_class, best_pair = (each.then("GatherElements", place, axis=1) for each in (*others, classes, own_pairs))
+    *best, best_class, best_pair = (
+        each.then("GatherElements", place, axis=1) for each in (*others, classes, own_pairs)
+    )
     overlapped = iou(best, others) - centre_distance(best, others) ** power > rule.nms_thresh
     is_best = own_pairs == best_pair
     rest = turn.node("Where", is_best | (overlapped & (classes == best_class)), 0.0, left)

@@ -72,7 +72,7 @@ class Value(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: tuple[EllipsisType, slice]) -> "Value":
         """Of the last axis."""
-        return self.part(-1, index[1].start or 0, index[1].stop or 2**31, index[1].step or 1)
+        return self.part(-1, index[1].start or 0, index[1].stop or 2**31 - 1, index[1].step or 1)
 
     def then(self, kind: str, *inputs: Any, **attributes: Any) -> "Value":
         return self.tracer.node(kind, self, *inputs, **attributes)

@@ -1,1 +1,2 @@
-def tests_for(name): return []
+def tests_for(name):
+    return []
