@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import mmap
+import sys
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from darknet_py.plan.executable import Executable
 # NaNs, which spoil any result that depends on them. Each buffer has its own, so that a copied one shows too.
 GUARDS = itertools.count(0x7FC00001)
 PAGE = mmap.PAGESIZE
+
+
+def forbid_page(address):
+    if sys.platform == "win32":  # 1 is PAGE_NOACCESS
+        assert ctypes.windll.kernel32.VirtualProtect(address, ctypes.c_size_t(PAGE), 1, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, PAGE, 0) == 0
 
 
 class GuardedMemory(HostMemory):
@@ -29,7 +37,7 @@ class GuardedMemory(HostMemory):
         self._span = slice(start, start + count)
         self._floats = self._bits[self._span].view(np.float32)
         self.address = self._floats.ctypes.data
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(self._bits.ctypes.data + size), PAGE, 0) == 0
+        forbid_page(ctypes.c_void_p(self._bits.ctypes.data + size))
 
     def intact(self):
         return (np.delete(self._bits, self._span) == self._guard).all()

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -83,6 +82,7 @@ def test_a_file_under_a_default_name_is_set_aside():
 
 @pytest.mark.parametrize("name", ["out.mp4", "out.avi"])
 def test_a_full_disk_fails_and_keeps_the_good_video(name):
+    resource = pytest.importorskip("resource", reason="Windows has no limit on the size of a file")
     write_video("long.mp4", np.random.default_rng(0).integers(256, size=(30, 96, 96, 3), dtype=np.uint8))
     run_cli(*(words := ["detect", *MODEL, "long.mp4", "--video", name, "--thresh", "1"]))
     good = Path(name).read_bytes()

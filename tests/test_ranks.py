@@ -73,7 +73,7 @@ def test_non_finite_values_are_handled_alike():
     assert diverged.stderr.count("Error on rank 0: Training diverged") == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [9, signal.SIGTERM], ids=["kill", "term"])
 def test_a_rank_that_is_stopped_ends_the_job(number):
     make_project("classifier")
     edit("net.data", "backup =", "savelast = 3\nbackup =")
@@ -99,3 +99,15 @@ def test_a_launcher_without_the_extra_is_refused(monkeypatch, variable):
     monkeypatch.setitem(os.environ, variable, "4")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert "Install the `mpi` extra" in run_cli("train", "cfg/fashion.cfg", status=1).stderr
+
+
+@pytest.mark.parametrize("has_mpi", [False, True])
+def test_a_shell_of_a_launcher_is_told_how_to_train_alone(monkeypatch, has_mpi):
+    make_project("classifier")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    script = "import sys; sys.modules['mpi4py'] = None; " * (not has_mpi) + "import darknet_py.__main__"
+    refused = subprocess.run([sys.executable, "-c", script, *train_words()], capture_output=True, text=True)
+    assert refused.returncode == 1 and "set DARKNET_PY_ALONE=1" in refused.stderr
+    monkeypatch.setenv("DARKNET_PY_ALONE", "1")
+    run_cli(*train_words())
+    assert read_state(Path("backup/net_final.weights")).iteration == 4

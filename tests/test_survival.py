@@ -19,6 +19,26 @@ from darknet_py.training.checkpoints import Checkpoints, read_state
 
 pytestmark = pytest.mark.usefixtures("here")
 LAST, FINAL, BEST = (Path(f"backup/net_{tag}.weights") for tag in ("last", "final", "best"))
+WINDOWS = sys.platform == "win32"
+STOPS = {"ctrl-c": signal.SIGINT}
+STOPS |= dict.fromkeys(("ctrl-break", "close"), signal.SIGBREAK) if WINDOWS else {"term": signal.SIGTERM}
+CONSOLE_EVENTS = {"ctrl-c": 0, "ctrl-break": 1, "close": 2}
+# A background job starts with Ctrl-C ignored.
+WITH_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import darknet_py.__main__"
+# As Windows delivers an event: a new thread calls the handlers, and after a closed console the process is then ended.
+WITH_CONSOLE_EVENTS = """
+import ctypes, msvcrt, os, threading, time
+def deliver():
+    waiting, pipe = ctypes.c_ulong(), ctypes.c_void_p(msvcrt.get_osfhandle(0))
+    while ctypes.windll.kernel32.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting), None) and not waiting.value:
+        time.sleep(0.002)  # a blocked read of stdin would hold up the loading of libraries
+    ctypes.windll.kernelbase.CtrlRoutine(event := int(input()))
+    if event == 2:
+        os._exit(99)
+ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)
+threading.Thread(target=deliver, daemon=True).start()
+import darknet_py.__main__
+"""
 
 
 def project(kind="classifier", savelast=2):
@@ -26,31 +46,33 @@ def project(kind="classifier", savelast=2):
     edit("net.data", "backup =", f"savelast = {savelast}\nbackup =")
 
 
-def start(*words):
-    """A run in another process, once it has saved."""
-    process = subprocess.Popen(
-        [sys.executable, "-m", "darknet_py", *map(str, words)],
-        stdout=subprocess.DEVNULL,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
-    )
-    while not LAST.exists():
-        assert process.poll() is None
-        time.sleep(0.002)
-    return process
+def stopped(words, how):
+    """The status of a run in another process, which is stopped once it has saved."""
+    command = [sys.executable, "-c", WITH_CONSOLE_EVENTS if WINDOWS else WITH_CTRL_C, *map(str, words)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
+        while not LAST.exists():
+            assert process.poll() is None
+            time.sleep(0.002)
+        if how == "kill":
+            process.kill()
+        elif WINDOWS:
+            print(CONSOLE_EVENTS[how], file=process.stdin, flush=True)
+        else:
+            process.send_signal(STOPS[how])
+        return process.wait()
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("how", ["kill", *STOPS])
 @pytest.mark.parametrize("kind", ["classifier", "detector"])
-def test_a_stopped_run_resumes_to_the_same_bytes(kind, number):
+def test_a_stopped_run_resumes_to_the_same_bytes(kind, how):
     project(kind, savelast=7)
     options = ["--max-batches", 300, "--set", "policy=poly", "--set", "ema_alpha=0.9"]
     if kind == "detector":
         edit("net.cfg", "jitter", "random=1\njitter")
         options += ["--set", "adam=1", "--set", "learning_rate=0.001"]
     run_cli(*train_words(), *options, "--seed", 5, "--backup", "unbroken")
-    process = start(*train_words(), *options, "--seed", 5)
-    process.send_signal(number)
-    assert process.wait() == (-number if number == signal.SIGKILL else 128 + number) and not FINAL.exists()
+    status = stopped([*train_words(), *options, "--seed", 5], how)
+    assert status == (128 + STOPS[how] if how in STOPS else 1 if WINDOWS else -signal.SIGKILL) and not FINAL.exists()
     assert "exactly as it stopped" in run_cli(*train_words(LAST), *options).stderr
     for name in ("net_final.weights", "net_ema.weights"):
         assert Path("backup", name).read_bytes() == Path("unbroken", name).read_bytes()
@@ -116,7 +138,7 @@ def test_a_new_run_moves_an_earlier_ones_files_aside():
     project()
     run_cli(*train_words())
     before = FINAL.read_bytes()
-    assert "moved to backup/earlier-1" in run_cli(*train_words()).stderr
+    assert f"moved to {Path('backup/earlier-1')}" in run_cli(*train_words()).stderr
     kept = Path("backup/earlier-1/net_final.weights")
     assert kept.read_bytes() == before != FINAL.read_bytes() and read_state(kept).iteration == 4
 
@@ -125,6 +147,26 @@ def test_clear_starts_again_from_finished_weights():
     project()
     run_cli(*train_words())
     assert "\n1, 0.667: " in run_cli(*train_words(FINAL), "-clear").stdout
+
+
+@pytest.mark.parametrize("held", ["chart.png", "net_last.weights", "net_last.names", "net_last.*.state", "*.jsonl"])
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_file_that_another_program_has_open_loses_no_work(held, resumes):
+    project()
+    run_cli(*train_words(), "--seed", 1)
+    with next(Path("backup").glob(held)).open("rb"):
+        remarks = run_cli(*train_words(*[LAST] * resumes), "--seed", 1, "--max-batches", 6).stderr
+    spare = Path("backup/net_last-spare.weights")
+    assert read_state(FINAL).iteration == read_state(spare if str(spare) in remarks else LAST).iteration == 6
+    assert WINDOWS or not spare.exists()
+
+
+def test_a_file_is_replaced_once_its_reader_lets_go(monkeypatch):
+    storage.write_atomically(path := Path("file"), [b"old"])
+    with path.open("rb") as reader:
+        monkeypatch.setattr(time, "sleep", lambda _: reader.close())
+        storage.write_atomically(path, [b"new"])
+    assert path.read_bytes() == b"new" and os.listdir() == ["file"]
 
 
 def test_two_runs_cannot_share_files():

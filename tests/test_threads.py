@@ -57,6 +57,8 @@ os._exit(0)
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_results_stay_right(name):
+    if sys.platform == "win32" and name != "after the main thread":
+        pytest.skip("Windows has no fork, and no timer that sends a signal")
     result = subprocess.run([sys.executable, "-c", START + SCRIPTS[name]], capture_output=True, text=True, timeout=200)
     assert result.stdout == "True\n", result.stderr
 

@@ -1,8 +1,6 @@
 """An exported ONNX file as a task, so that `test`, `detect` and `classify` can run it."""
 
-import functools
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +8,7 @@ from darknet_py.api.exporting import require_packages
 from darknet_py.export.description import read_description
 from darknet_py.export.runtime import Session
 from darknet_py.export.stand_ins import ExportedEngine
-from darknet_py.support.errors import DarknetError, remark
+from darknet_py.support.errors import DarknetError
 from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.inference import Inferred
 from darknet_py.tasks.table import task_for
@@ -22,22 +20,10 @@ class _Suppressed(Detect):
 
     engine: ExportedEngine
 
-    @functools.cached_property
-    def _remark_once(self) -> Any:
-        return functools.cache(remark)
-
     def boxes(self, inferred: Inferred, thresh: float, nms: float, nms_in_pixels: bool = False) -> np.ndarray:
-        path, rule = self.model.cfg.path, self.engine.form.suppression
-        assert rule
-        if thresh < rule.thresh:
-            self._remark_once(
-                f"{path} holds no boxes that score under {rule.thresh:g}, so any down to {thresh:g} are missed. "
-                f"To have them, export it with --thresh {thresh:g}."
-            )
-        if nms != rule.nms_thresh:
-            self._remark_once(f"{path} suppresses boxes itself, at an overlap of {rule.nms_thresh:g} and not {nms:g}.")
-        # No overlap exceeds 1. Only boxes from different tiles have yet to meet.
-        return super().boxes(inferred, thresh, rule.nms_thresh if self.settings.tiles else 1.0, nms_in_pixels)
+        """At the file's own overlap, which removes nothing more, except where boxes of different tiles meet."""
+        assert self.engine.form.suppression
+        return super().boxes(inferred, thresh, self.engine.form.suppression.nms_thresh, nms_in_pixels)
 
 
 def open_exported(path: Path) -> Task:

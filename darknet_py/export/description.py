@@ -41,7 +41,6 @@ def describe(task: Task, form: Form) -> dict[str, str]:
         "scale": 1 if form.byte_input else 1 / 255,
         "fit": task.fit,
         **({"pad": 128 if form.byte_input else 0.5} if task.settings.letter_box else {}),
-        **({"tiles": True} if task.settings.tiles else {}),
     }
     about = {
         "task": task.name,
@@ -65,7 +64,7 @@ def read_description(about: Mapping[str, str]) -> Description:
         task=about["task"],
         names=list(map(str, json.loads(about["names"]))),
         letter_box=preprocessing["fit"] == "letterbox",
-        tiles=bool(preprocessing.get("tiles")),
+        tiles=about.get("tiles") == "1",
         classes=int(about["classes"]) if rule else None,
         nms_kind=kind,
         beta_nms=beta,

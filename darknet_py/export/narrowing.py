@@ -1,7 +1,7 @@
 """A network's layers in fp16 or int8, by ONNX Runtime's tools. Their input and outputs stay float32."""
 
-import tempfile
 import math
+import tempfile
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from types import SimpleNamespace

@@ -1,5 +1,6 @@
 """A script: runs the model in a folder on the images there, in float32, and saves each result beside them."""
 
+import importlib
 import os
 import sys
 
@@ -7,8 +8,7 @@ import numpy as np
 
 
 def main(folder: str, threads: str, *results: str) -> None:
-    import ncnn
-
+    ncnn = importlib.import_module("ncnn")  # which has no types
     os.chdir(folder)
     net = ncnn.Net()
     net.opt.num_threads, net.opt.use_vulkan_compute = int(threads), False

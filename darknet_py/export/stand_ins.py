@@ -14,7 +14,7 @@ from darknet_py.export.description import Description
 from darknet_py.export.runtime import Session
 from darknet_py.formats.cfg import Cfg, Section
 from darknet_py.formulas.maths import Real
-from darknet_py.heads.head import Decoded, Head, HeadLoss
+from darknet_py.heads.head import Decoded, Head, HeadLoss, Slots
 from darknet_py.layers.layer import Layer
 from darknet_py.layers.model import Model
 from darknet_py.layers.settings import read_settings
@@ -27,6 +27,15 @@ MOST_IMAGES = 4  # in a pass. ONNX Runtime gains nothing from more
 @dataclass(frozen=True)
 class DecodedHead(Head):
     """Its input is [image][slot][box, scores]. A file has no objectness, so the best score stands for that."""
+
+    section: Section
+    least_score: float  # that the file gives
+
+    def candidates(self, raw: np.ndarray | Slots, thresh: float) -> np.ndarray:
+        if thresh < self.least_score:
+            missed = f"gives no boxes that score under {self.least_score:g}, so those down to {thresh:g} are missed."
+            self.section.remark(None, f"{missed} To have them, export it with --thresh {thresh:g}.")
+        return super().candidates(raw, thresh)
 
     def decode(self, raw: Real, shape: Shape) -> Decoded:
         return Decoded(raw[..., :4], raw[..., 4:].max(-1, keepdims=True), raw[..., 4:])
@@ -50,7 +59,16 @@ class ExportedModel(Model):
             classes = about.classes or session.shapes["scores"][-1]
             layer.y = Tensor.new(1, 1, session.shapes["boxes"][0], 4 + classes)
             layer.head = DecodedHead(
-                0, (width, height), classes, about.nms_kind, about.beta_nms, jitter=0, resize=1, random=0
+                index=0,
+                network_size=(width, height),
+                classes=classes,
+                nms_kind=about.nms_kind,
+                beta_nms=about.beta_nms,
+                jitter=0,
+                resize=1,
+                random=0,
+                section=section,
+                least_score=about.form.suppression.thresh if about.form.suppression else 0,
             )
         else:
             depth, *sides = session.shapes["flow" if about.task == "flow" else "probabilities"]

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from darknet_py.support.outputs import Recognizer, starts_like
 from darknet_py.tasks.task import Task
 
 # Of each value, or of 1. What int8 may cost is the user's to judge, so it only has to be finite.
-TOLERANCES = {"fp32": 2e-3, "fp16": 5e-2, "int8": np.finfo(np.float32).max}
+TOLERANCES = {"fp32": 2e-3, "fp16": 5e-2, "int8": sys.float_info.max}
 CHECKED_IMAGES = 4
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from darknet_py.support.errors import DarknetError, remark
+from darknet_py.support.storage import move
 
 STDOUT = Path("-")
 # Ends the pictures and videos that we write, so that a later run knows them from the user's own. An editor drops it.
@@ -53,7 +54,7 @@ class Attic:
 
     def take(self, path: Path, *companions: Path) -> None:
         for file in (path, *companions):
-            file.rename(self.beside(file))
+            move(file, self.beside(file))
         remark(f"{path} was there already, and has been moved to {self._folders[path.parent]}/.")
 
 

@@ -5,10 +5,33 @@ import errno
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from platformdirs import user_cache_path
+
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8)  # seconds. A virus scanner or a reader lets go of a file within these
+
+
+class HeldFileError(PermissionError):
+    """Windows does not move, replace or delete a file while a program has it open."""
+
+
+def move(path: Path, target: Path) -> None:
+    """Replaces the target. Waits a moment for a program that holds either."""
+    for pause in (*PAUSES, None):
+        try:
+            path.replace(target)
+            return
+        except OSError as error:
+            if getattr(error, "winerror", None) not in (5, 32):  # access denied, and sharing violation
+                raise
+            if pause is None:
+                raise HeldFileError(
+                    errno.EACCES, "Another program has it open, or it is read-only", str(path)
+                ) from error
+            time.sleep(pause)
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes | memoryview]) -> None:
@@ -29,11 +52,11 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         yield draft
         with draft.open("ab") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        move(draft, path)
     except OSError as error:
         if error.errno == errno.EPIPE or error.filename not in (None, str(draft)):
             raise
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        raise type(error)(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # not every system can sync a folder

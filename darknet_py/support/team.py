@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import sys
 from typing import Any, TypeVar
 
 from darknet_py.support.errors import DarknetError
@@ -10,9 +11,13 @@ from darknet_py.support.errors import DarknetError
 Item = TypeVar("Item")
 # What MPICH, Intel MPI, Open MPI and Slurm's srun set to the number of ranks.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# A shell such as `srun -n 4 --pty bash` has them too, though it starts one process.
+_TO_RUN_ALONE = "If this is the only process, as in an interactive shell of srun, set DARKNET_PY_ALONE=1."
 
 
 def launched_ranks() -> int:
+    if os.environ.get("DARKNET_PY_ALONE") == "1":
+        return 1
     return next((int(os.environ[name]) for name in _SIZE_VARIABLES if os.environ.get(name, "").isdecimal()), 1)
 
 
@@ -50,10 +55,11 @@ class MpiTeam(Team):
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:
+            some_mpi = "Microsoft MPI" if sys.platform == "win32" else "`pip install mpich`"
             raise DarknetError(
                 f"Started as one of {launched_ranks()} ranks, "
                 f"but MPI cannot be loaded ({str(error).splitlines()[0]}), so "
-                "each would train alone. Install the `mpi` extra, and an MPI such as `pip install mpich`."
+                f"each would train alone. Install the `mpi` extra, and an MPI such as {some_mpi}. {_TO_RUN_ALONE}"
             ) from None
         self._mpi, self._world = MPI, MPI.COMM_WORLD
         self.rank, self.size = self._world.Get_rank(), self._world.Get_size()
@@ -61,7 +67,7 @@ class MpiTeam(Team):
             raise DarknetError(
                 f"Started as one of {launched_ranks()} ranks, but MPI sees {self.size}. "
                 "Use the launcher of the MPI that "
-                "mpi4py loads, or with srun, pick its --mpi plugin."
+                f"mpi4py loads, or with srun, pick its --mpi plugin. {_TO_RUN_ALONE}"
             )
         host = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self.local_rank = host.Get_rank()

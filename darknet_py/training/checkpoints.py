@@ -4,6 +4,7 @@ A state file is named after a digest of its weights, and is written before them.
 weights on disk therefore have their own state beside them, and no state can be mistaken for another's.
 """
 
+import contextlib
 import glob
 import hashlib
 import io
@@ -127,12 +128,21 @@ class Checkpoints:
         return None if last and final and final.run == last.run and final.iteration >= last.iteration else last
 
     def save(self, tag: str | int, chunks: Iterable[bytes | memoryview], state: RunState, names: list[str]) -> Path:
+        """Returns the file, which has a spare name if a program on Windows holds the usual one."""
         path, content = self.path(tag), b"".join(chunks)
+        try:
+            return self._save_as(path, content, state, names)
+        except storage.HeldFileError as error:
+            spare = self._save_as(self.path(f"{tag}-spare"), content, state, names)
+            remark(f"{path} could not be replaced, as another program has {error.filename} open. Use {spare} instead.")
+            return spare
+
+    def _save_as(self, path: Path, content: bytes, state: RunState, names: list[str]) -> Path:
         self.make_room(path, *_states_of(path), *filter(None, [names_beside(path)]))
-        if names:
-            storage.write_atomically(path.with_suffix(".names"), [names_text(names)])
-        else:
+        if not names:
             path.with_suffix(".names").unlink(missing_ok=True)
+        elif not (names_beside(path) and path.with_suffix(".names").read_bytes() == names_text(names)):
+            storage.write_atomically(path.with_suffix(".names"), [names_text(names)])
         facts = {"version": STATE_VERSION, **asdict(replace(state, arrays={}))}
         del facts["arrays"]
         np.savez(packed := io.BytesIO(), facts=json.dumps(facts), **state.arrays)  # type: ignore[arg-type]
@@ -140,7 +150,8 @@ class Checkpoints:
         storage.write_atomically(own, [packed.getbuffer()])
         storage.write_atomically(path, [content])
         for stale in set(_states_of(path)) - {own}:
-            stale.unlink()
+            with contextlib.suppress(PermissionError):  # it is open, on Windows. The next save removes it
+                stale.unlink()
         return path
 
     def make_room(self, path: Path, *companions: Path) -> None:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from choice import tests_for
-from systems import ROOT, SYSTEMS, Qemu, System
+from systems import ROOT, SYSTEMS, Qemu, System, install_emulators
 
 HERE = Path(__file__).resolve().parent
 
@@ -44,6 +44,7 @@ def main(words: list[str]) -> int:
     if unknown := set(words[:split]) - SYSTEMS.keys():
         sys.exit(f"Unknown systems: {', '.join(sorted(unknown))}. Use {', '.join(SYSTEMS)}.")
     folder, verdicts = Path(os.environ.get("DARKNET_PY_PLATFORMS") or ROOT / "build/platforms").resolve(), {}
+    install_emulators()
     for name in words[:split] or SYSTEMS:
         print(f"== {name}", flush=True)
         began = time.monotonic()

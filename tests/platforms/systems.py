@@ -19,13 +19,17 @@ APT_PACKAGES = "qemu-user-static wine wine64"
 
 def program(name: str, *places: str) -> str:
     if not (found := shutil.which(name, path=os.pathsep.join([*places, os.environ["PATH"]]))):
-        if name != "micromamba" and os.geteuid() == 0 and shutil.which("apt-get"):
-            call("apt-get", "update", "-qq")
-            call("apt-get", "install", "-y", "-qq", "--no-install-recommends", *APT_PACKAGES.split())
-            found = shutil.which(name, path=os.pathsep.join([*places, os.environ["PATH"]]))
-    if not found:
-        sys.exit(f"{name} is missing. Install micromamba, and: apt-get install {APT_PACKAGES}")
+        sys.exit(f"{name} is missing. These tests need micromamba, and: apt-get install {APT_PACKAGES}")
     return found
+
+
+def install_emulators() -> None:
+    """Where that needs no password, as in a container."""
+    have = shutil.which("qemu-aarch64-static") and shutil.which("wineserver")
+    if not have and os.geteuid() == 0 and shutil.which("apt-get"):
+        print(f"Installing {APT_PACKAGES}", flush=True)
+        call("apt-get", "update", "-qq")
+        call("apt-get", "install", "-y", "-qq", "--no-install-recommends", *APT_PACKAGES.split())
 
 
 def call(*words: str | Path, environment: dict[str, str] | None = None) -> None:
@@ -59,7 +63,7 @@ def requirements(markers: dict[str, str]) -> list[str]:
 def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -> Path:
     def install(site: Path) -> None:
         options = ["--only-binary=:all:", f"--python-version={version}", *(f"--platform={tag}" for tag in tags)]
-        call(sys.executable, "-m", "pip", "install", "--quiet", "--target", site, *options, *wanted)
+        call(sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", "--target", site, *options, *wanted)
 
     return made(folder, install, (version, tags, wanted))
 
@@ -80,7 +84,7 @@ class System:
 
     def start(self, *words: str) -> subprocess.Popen[bytes]:
         """Wine gives Python no handles for plain files, so all three streams are pipes."""
-        own = {"DARKNET_PY_CACHE": self.spelled(self.cache), "DARKNET_PY_THREADS": "2", "DARKNET_PY_EMULATED": "1"}
+        own = {"DARKNET_PY_CACHE": self.spelled(self.cache), "DARKNET_PY_THREADS": "2"}
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("DARKNET_PY_")}
         return subprocess.Popen(
             [*self.python, *words],
