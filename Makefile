@@ -1,4 +1,5 @@
-# make run | test | lint | bench | gpu-check | gpu-sanitize | demo-detector. The first use sets up .venv.
+# make run | test | test-platforms | test-exports | lint | bench | gpu-check | gpu-sanitize | demo-detector
+# The first use sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 # GPU architectures, as in Darknet's Makefile: make run ARCH="-gencode arch=compute_80,code=[sm_80,compute_80]"
@@ -8,7 +9,7 @@ endif
 
 SAMPLE := backup/embedded-sample
 
-.PHONY: run test lint bench gpu-check gpu-sanitize demo-detector
+.PHONY: run test test-platforms test-exports lint bench gpu-check gpu-sanitize demo-detector
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,6 +30,13 @@ run: .venv/has-product
 
 test: .venv/has-test
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+
+# Under Wine and qemu: see docs/platforms.md. For one of them: make test-platforms SYSTEMS=windows
+test-platforms: .venv/has-test
+	$(BIN)/python tests/platforms/run.py $(SYSTEMS)
+
+test-exports: .venv/has-test
+	$(BIN)/pytest --quiet tests/slow_exports.py
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

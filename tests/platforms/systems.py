@@ -63,7 +63,18 @@ def requirements(markers: dict[str, str]) -> list[str]:
 def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -> Path:
     def install(site: Path) -> None:
         options = ["--only-binary=:all:", f"--python-version={version}", *(f"--platform={tag}" for tag in tags)]
-        call(sys.executable, "-m", "pip", "install", "--quiet", "--no-warn-conflicts", "--target", site, *options, *wanted)
+        call(
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-warn-conflicts",
+            "--target",
+            site,
+            *options,
+            *wanted,
+        )
 
     return made(folder, install, (version, tags, wanted))
 
