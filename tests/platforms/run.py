@@ -29,7 +29,8 @@ def passes(name: str, folder: Path, words: list[str]) -> bool:
     try:
         if isinstance(system, Qemu):
             fill_cache(system)
-        with system.start("-m", "pytest", "--quiet", "-p", "no:cacheprovider", *(words or tests_for(name))) as process:
+        tests = words if any(word.startswith("tests/") for word in words) else [*tests_for(name), *words]
+        with system.start("-m", "pytest", "--quiet", "-p", "no:cacheprovider", *tests) as process:
             assert process.stdout
             while text := os.read(process.stdout.fileno(), 4096):
                 sys.stdout.buffer.write(text)
@@ -44,8 +45,9 @@ def main(words: list[str]) -> int:
     if unknown := set(words[:split]) - SYSTEMS.keys():
         sys.exit(f"Unknown systems: {', '.join(sorted(unknown))}. Use {', '.join(SYSTEMS)}.")
     folder, verdicts = Path(os.environ.get("DARKNET_PY_PLATFORMS") or ROOT / "build/platforms").resolve(), {}
-    install_emulators()
-    for name in words[:split] or SYSTEMS:
+    if (names := words[:split] or [name for name in SYSTEMS if name != "native"]) != ["native"]:
+        install_emulators()
+    for name in names:
         print(f"== {name}", flush=True)
         began = time.monotonic()
         verdicts[name] = passes(name, folder, words[split + 1 :]), time.monotonic() - began

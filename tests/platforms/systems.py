@@ -80,11 +80,11 @@ def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -
 
 
 class System:
-    """Keeps what it needs in its own folder."""
+    """This machine, as it is. Each system keeps what it needs in its own folder."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.cache = folder, folder / "cache"
-        self.python: list[str] = []
+        self.python = [sys.executable]
         self.environment: dict[str, str] = {}
 
     def spelled(self, path: Path) -> str:
@@ -193,6 +193,7 @@ class Windows(System):
 
 
 SYSTEMS: dict[str, Callable[[Path], System]] = {
+    "native": System,
     "windows": Windows,
     "aarch64": Arm,
     "nehalem": lambda folder: OldX86(folder, "Nehalem"),  # SSE4.2
