@@ -15,7 +15,7 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.support.progress import with_bar
 
 _PRODUCTS = ("Conv", "ConvTranspose")
-_FOLLOWERS = ("LeakyRelu", "Relu", "MaxPool", "Resize", "Slice", "Concat", "Add")  # in int8 if their inputs are
+_FOLLOWERS = ("LeakyRelu", "Relu", "Clip", "MaxPool", "Resize", "Slice", "Concat", "Add")  # int8 if their inputs are
 STRETCHES, TRIAL_IMAGES = 16, 8  # of neighbouring convolutions, each of which is tried alone in int8
 WIDE_SHARE = 0.05  # of the weights, that may stay wide besides the first and the last convolutions
 

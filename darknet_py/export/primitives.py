@@ -19,6 +19,10 @@ from darknet_py.plan.tensor import Buffer, Shape, Tensor
 _NATIVE = {
     "leaky": lambda x: x.then("LeakyRelu", alpha=0.1),
     "relu": lambda x: x.then("Relu"),
+    "relie": lambda x: x.then("LeakyRelu", alpha=0.01),
+    "relu6": lambda x: x.then("Clip", 0.0, 6.0),
+    "hardtan": lambda x: x.then("Clip", -1.0, 1.0),
+    "elu": lambda x: x.then("Elu"),
     "logistic": lambda x: x.then("Sigmoid"),
     "tanh": lambda x: x.then("Tanh"),
     "swish": lambda x: x * x.then("Sigmoid"),
