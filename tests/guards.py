@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import mmap
+import os
 import sys
 
 import numpy as np
@@ -19,6 +20,8 @@ PAGE = mmap.PAGESIZE
 
 
 def forbid_page(address):
+    if os.environ.get("LOADS_IGNORE_MASKS"):  # qemu's AVX reads the lanes that a mask leaves out, and would fault
+        return
     if sys.platform == "win32":  # 1 is PAGE_NOACCESS
         assert ctypes.windll.kernel32.VirtualProtect(address, ctypes.c_size_t(PAGE), 1, ctypes.byref(ctypes.c_ulong()))
     else:

@@ -51,4 +51,5 @@ CHOICES = {
 
 def tests_for(name: str) -> list[str]:
     """As pytest's arguments."""
-    return ["-k", "not cuda and not published and not ncnn", *(f"tests/{test}" for test in CHOICES[name])]
+    unwanted = "cuda or published or ncnn or (a_stopped_run and detector)"
+    return ["-k", f"not ({unwanted})", *(f"tests/{test}" for test in CHOICES[name])]

@@ -121,11 +121,12 @@ class Qemu(System):
 class OldX86(Qemu):
     """This machine's own Python and packages."""
 
-    def __init__(self, folder: Path, processor: str) -> None:
+    def __init__(self, folder: Path, processor: str, has_avx: bool) -> None:
         super().__init__(folder)
         sites = [Path(place) for place in sys.path if place.endswith("-packages")]
         self.use([program("qemu-x86_64-static"), "-cpu", processor], Path(sys.executable).resolve(), sites)
         self.environment["PYTHONHOME"] = sys.base_prefix
+        self.environment["LOADS_IGNORE_MASKS"] = "1" * has_avx  # for tests/guards.py
 
 
 class Arm(Qemu):
@@ -196,6 +197,6 @@ SYSTEMS: dict[str, Callable[[Path], System]] = {
     "native": System,
     "windows": Windows,
     "aarch64": Arm,
-    "nehalem": lambda folder: OldX86(folder, "Nehalem"),  # SSE4.2
-    "sandybridge": lambda folder: OldX86(folder, "SandyBridge,-x2apic,-tsc-deadline"),  # AVX, but not AVX2 or FMA
+    "nehalem": lambda folder: OldX86(folder, "Nehalem", has_avx=False),
+    "sandybridge": lambda folder: OldX86(folder, "SandyBridge,-x2apic,-tsc-deadline", has_avx=True),
 }
