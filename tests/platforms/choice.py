@@ -16,11 +16,8 @@ MORE_KERNELS = [
     "test_convolution.py::test_large_shapes",
     "test_convolution.py::test_verify_dilated_passes",
 ]
-# These compile on the system itself, and start its threads.
-COMPILER = [
-    "test_jit.py::test_a_kernel_runs_each_task_once",
-    "test_jit.py::test_helpers_miss_no_task_whether_they_sleep_or_are_shared",
-]
+# This compiles on the system itself, and crowds its threads.
+COMPILER = ["test_jit.py::test_helpers_miss_no_task_whether_they_sleep_or_are_shared"]
 # Files, locks, pipes and signals.
 PLUMBING = [
     "test_survival.py::test_a_stopped_run_resumes_to_the_same_bytes[classifier-term]",
