@@ -17,7 +17,6 @@ from darknet_py.formulas.maths import Real
 from darknet_py.heads.head import Decoded, Head, HeadLoss, Slots
 from darknet_py.layers.layer import Layer
 from darknet_py.layers.model import Model
-from darknet_py.layers.settings import read_settings
 from darknet_py.plan.tensor import Shape, Tensor
 from darknet_py.support.errors import DarknetError
 
@@ -52,8 +51,7 @@ class ExportedModel(Model):
         net.change(width=width, height=height, channels=channels)
         net.change(letter_box=int(about.letter_box), tiles=int(about.tiles))
         section.change(flow_scale=1)  # the file has undone the cfg's
-        self.cfg, self.settings = Cfg(path, net, [section]), read_settings(net, section)
-        self.input = Tensor.new(1, height, width, channels)
+        super().__init__(Cfg(path, net, [Section("avgpool", str(path))]))  # any layer without weights: it is replaced
         self.last = layer = Layer(0, "onnx", section, self.input, self.input)
         if about.task == "detect":
             classes = about.classes or session.shapes["scores"][-1]
@@ -73,7 +71,7 @@ class ExportedModel(Model):
         else:
             depth, *sides = session.shapes["flow" if about.task == "flow" else "probabilities"]
             layer.y = Tensor.new(1, *(sides or (1, 1)), depth)
-        self.layers, self.parameters, self.floats, self.last_head = [layer], [], 0, layer.head
+        self.layers, self.last_head = [layer], layer.head
         self.heads, self.flow_losses = [layer] * bool(layer.head), [layer] * (about.task == "flow")
 
 
