@@ -31,7 +31,7 @@ import ctypes, msvcrt, os, threading, time
 def deliver():
     waiting, pipe = ctypes.c_ulong(), ctypes.c_void_p(msvcrt.get_osfhandle(0))
     while ctypes.windll.kernel32.PeekNamedPipe(pipe, None, 0, None, ctypes.byref(waiting), None) and not waiting.value:
-        time.sleep(0.002)  # a blocked read of stdin would hold up the loading of libraries
+        time.sleep(0.01)  # a blocked read of stdin would hold up the loading of libraries
     ctypes.windll.kernelbase.CtrlRoutine(event := int(input()))
     if event == 2:
         os._exit(99)
@@ -52,7 +52,7 @@ def stopped(words, how):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as process:
         while not LAST.exists():
             assert process.poll() is None
-            time.sleep(0.002)
+            time.sleep(0.01)
         if how == "kill":
             process.kill()
         elif WINDOWS:

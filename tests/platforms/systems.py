@@ -112,8 +112,10 @@ class Qemu(System):
         """A script is sys.executable, so that children are emulated too."""
         script = self.folder / "bin/python"
         script.parent.mkdir(parents=True, exist_ok=True)
-        script.write_text(f'#!/bin/sh\nexec {shlex.join([*emulator, "-0", str(script), str(python)])} "$@"\n')
-        script.chmod(0o755)
+        text = f'#!/bin/sh\nexec {shlex.join([*emulator, "-0", str(script), str(python)])} "$@"\n'
+        if not (script.exists() and script.read_text() == text):  # another run may be using it
+            script.write_text(text)
+            script.chmod(0o755)
         self.python = [str(script)]
         self.environment["PYTHONPATH"] = os.pathsep.join(map(str, [ROOT, *sites]))
 
