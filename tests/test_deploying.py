@@ -20,8 +20,6 @@ from helpers import RECORDED, ROOT, contents, engine_from_text, network_of, rand
 from projects import CFGS, edit
 
 from darknet_py import DarknetError, Network
-from darknet_py.api.exported import open_exported
-from darknet_py.api.exporting import export_network
 from darknet_py.export import equalising, onnx_model
 from darknet_py.formats.images import read_image
 from darknet_py.tasks import resizing
@@ -45,7 +43,7 @@ def run_onnx(x, path="model.onnx"):
 
 
 def opened(path="model.onnx"):
-    return Network(open_exported(Path(path)), [path])
+    return Network.load(path)
 
 
 def recorded(name, more=""):
@@ -193,11 +191,11 @@ def test_an_exported_file_scores_as_its_network_does(trained, kind, form):
 def test_a_files_own_limits_count_and_are_named(trained, caplog):
     trained("detector")
     network = Network.load(*MODEL, "cpu", precision="fp32")
-    export_network(network, Path("model.onnx"), nms=True, thresh=0.5)
+    network.export(Path("model.onnx"), nms=True, thresh=0.5)
     assert len(opened().detect("pictures/shot1.png", 0.5)) == 1 and not caplog.text.count("under 0.5")
     opened().evaluate("net.data")
     assert caplog.text.count("under 0.5, so those down to 0.005 are missed") == 1
-    export_network(network, Path("model.onnx"), nms=True, thresh=0.005, nms_thresh=1)
+    network.export(Path("model.onnx"), nms=True, thresh=0.005, nms_thresh=1)
     assert opened().evaluate("net.data").detections > network.evaluate("net.data").detections
 
 
@@ -253,7 +251,7 @@ def test_weights_beyond_fp16_are_refused(cpu):
     )
     engine.load_values(engine.read_values() * 1e7, 0)
     with pytest.raises(DarknetError, match="use fp32"):
-        export_network(network_of(engine), Path("model.onnx"), precision="fp16")
+        network_of(engine).export(Path("model.onnx"), precision="fp16")
     assert not os.listdir()
 
 

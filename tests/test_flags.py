@@ -27,7 +27,7 @@ def printed(*words):
     ("kind", "words", "message"),
     [
         ("detector", "export {} a.tflite", "only ONNX"),
-        ("detector", "export {} a.onnx --precision fp16", "fp32"),
+        ("detector", "export {} a.onnx --precision int8", "real images"),
         ("detector", "detect {} pictures --names net.data", "goes with --data"),
         ("detector", "detect {} pictures --out a.csv", "JSON"),
         ("detector", "detect {} pictures --video a.mp4", "for a video"),

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import http.server
+import json
 import os
 import sys
 import threading
@@ -177,3 +178,15 @@ def test_the_default_classifier_from_hugging_face_matches_timm(timm, shared):
     network = Network.load("timm/mobilenetv4_conv_small", device="cpu", precision="fp32")
     check_against_timm(timm.create_model("mobilenetv4_conv_small.e2400_r224_in1k", pretrained=True), network)
     assert network.classify(shared / "data/photos/eagle.jpg")[0].name == "bald eagle"
+
+
+def test_an_exported_file_stands_for_a_cfg_and_its_weights(served):
+    picture, options = ROOT / "data/scene.png", ("--no-pictures", "--out", "-")
+    run_cli("export", "yolo-fastest", "a.onnx", "--nms")
+    found, expected = (
+        json.loads(run_cli("detect", model, picture, *options).stdout) for model in ("a.onnx", "yolo-fastest")
+    )
+    assert [box["name"] for box in found[0]["objects"]] == [box["name"] for box in expected[0]["objects"]] != []
+    assert "exported model" in run_cli("detect", "a.onnx", picture, "--letter-box", status=1).stderr
+    assert "unexpected argument" in run_cli("test", "a.onnx", picture, status=2).stderr
+    assert "Missing argument 'WEIGHTS'" in run_cli("test", FILES["a.cfg"], status=2).stderr

@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.api.exporting import require_packages
+from darknet_py.api.setup import Setup
 from darknet_py.export.description import read_description
 from darknet_py.export.runtime import Session
 from darknet_py.export.stand_ins import ExportedEngine
 from darknet_py.support.errors import DarknetError
+from darknet_py.tasks.detect.selection import Selection
 from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.inference import Inferred
 from darknet_py.tasks.table import task_for
@@ -20,14 +22,19 @@ class _Suppressed(Detect):
 
     engine: ExportedEngine
 
-    def boxes(self, inferred: Inferred, thresh: float, nms: float, nms_in_pixels: bool = False) -> np.ndarray:
+    def _selected(self, inferred: Inferred, selection: Selection, unit: np.ndarray | int = 1) -> np.ndarray:
         """At the file's own overlap, which removes nothing more, except where boxes of different tiles meet."""
         assert self.engine.form.suppression
-        return super().boxes(inferred, thresh, self.engine.form.suppression.nms_thresh, nms_in_pixels)
+        return super()._selected(inferred, selection._replace(nms=self.engine.form.suppression.nms_thresh), unit)
 
 
-def open_exported(path: Path) -> Task:
+def open_exported(path: Path, weights: Path | None, setup: Setup) -> Task:
     """It runs in ONNX Runtime, with the size, the fit and the names that the file states."""
+    if weights or setup.overrides or setup.precision != "auto" or setup.device not in ("auto", "cpu"):
+        raise DarknetError(
+            f"{path} is an exported model, which runs on the CPU as it was written. Give it no weights, device or "
+            "precision, and no option that changes [net]."
+        )
     require_packages("Running an ONNX file", "onnxruntime")
     content = path.read_bytes()
     try:

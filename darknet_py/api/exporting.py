@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
@@ -117,8 +117,3 @@ def _write(task: Task, outputs: Outputs, path: Path, form: Form, data: Path | No
         for file, content in zip(files, checked.contents, strict=True):
             stack.enter_context(storage.replacing(file)).write_bytes(content)
     return Export(path, checked.difference)
-
-
-def export_network(network: Any, path: Path, **options: Any) -> Export:
-    """`export` for a Network."""
-    return export(network._task, network._outputs(), path, **options)

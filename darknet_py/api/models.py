@@ -6,7 +6,7 @@ from pathlib import Path
 from darknet_py.formats.paths import FilePath
 from darknet_py.published.catalogue import MODELS, Published, published_as
 
-__all__ = ["Published", "files_of", "models", "named_model"]
+__all__ = ["Published", "files_of", "is_exported", "models", "named_model"]
 
 
 def models() -> list[Published]:
@@ -16,6 +16,10 @@ def models() -> list[Published]:
 def named_model(word: FilePath) -> Published | None:
     """A file of that name comes first."""
     return None if os.path.isfile(word) else published_as(os.fspath(word))
+
+
+def is_exported(path: FilePath) -> bool:
+    return Path(path).suffix.lower() == ".onnx"
 
 
 def files_of(cfg: FilePath, weights: Path | None) -> tuple[FilePath, Path | None]:

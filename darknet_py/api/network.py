@@ -9,6 +9,7 @@ import numpy as np
 
 from darknet_py.api import exporting, files, video
 from darknet_py.api.files import FileResult
+from darknet_py.api.models import files_of, is_exported
 from darknet_py.api.ranges import require_ranges
 from darknet_py.api.setup import Setup, as_path
 from darknet_py.api.video import Frame
@@ -58,14 +59,21 @@ class Network:
         overrides: Mapping[str, object] | None = None,
         seed: int = 0,
     ) -> Self:
-        """`names` is a file or a list; else they are those of `data`, or those saved with the weights.
+        """`cfg` may be a published model's name, or an exported .onnx file.
+
+        `names` is a file or a list; else they are those of `data`, or those saved with the weights.
 
         `overrides` replace keys of [net]. `seed` is for random weights.
         """
         require_ranges(seed=seed)
-        setup, weights = Setup(device, precision, overrides), as_path(weights)
-        task = setup.task(setup.read(cfg))
-        task.engine.load(weights, seed=seed)
+        setup, (cfg, weights) = Setup(device, precision, overrides), files_of(cfg, as_path(weights))
+        if is_exported(cfg):
+            from darknet_py.api.exported import open_exported
+
+            task = open_exported(Path(cfg), weights, setup)
+        else:
+            task = setup.task(setup.read(cfg))
+            task.engine.load(weights, seed=seed)
         network = cls(task, [task.model.cfg.path, weights])
         chosen = names or names_beside(weights) or ()
         if isinstance(chosen, str | PathLike):
@@ -290,16 +298,17 @@ class Network:
         coco: bool | None = None,
         out: FilePath | None = None,
         plot: FilePath | None = None,
+        report: FilePath | None = None,
     ) -> Any:
         """As `darknet-py test`. Gives a ClassifierEvaluation, a DetectorEvaluation or a FlowEvaluation.
 
-        `images` is a list or a folder to score instead of the validation images.
+        `images` is a list or a folder to score instead of the validation images. `report` is a folder to write.
         """
         from darknet_py.api import scoring  # with all the readers of labels, which inference need not wait for
 
         require_ranges(top=top, thresh=thresh, iou_thresh=iou_thresh, points=points)
         asked = {"top": top, "thresh": thresh, "iou_thresh": iou_thresh, "points": points, "coco": coco}
-        request = scoring.Request(as_path(data), as_path(images), asked, as_path(out), as_path(plot))
+        request = scoring.Request(as_path(data), as_path(images), asked, as_path(out), as_path(plot), as_path(report))
         return scoring.evaluate(self._task, self._outputs(), request)
 
     def write_submission(self, data: FilePath, name: str | None = None) -> list[Path]:
@@ -308,9 +317,33 @@ class Network:
 
         return scoring.write_submission(self._as(Detect), self._outputs(), Path(data), name)
 
-    def export(self, path: FilePath) -> exporting.Export:
-        """Writes the network as ONNX, after checking it in ONNX Runtime if that is installed."""
-        return exporting.export(self._task, self._outputs(), Path(path))
+    def export(
+        self,
+        path: FilePath,
+        *,
+        precision: str = "fp32",
+        data: FilePath | None = None,
+        images: FilePath | None = None,
+        byte_input: bool = False,
+        nms: bool = False,
+        thresh: float | None = None,
+        nms_thresh: float | None = None,
+        max_boxes: int | None = None,
+    ) -> exporting.Export:
+        """As `darknet-py export`: ONNX, or for a name that ends in .param, ncnn. `images` stands for --list."""
+        return exporting.export(
+            self._task,
+            self._outputs(),
+            Path(path),
+            precision=precision,
+            data=data,
+            images=images,
+            byte_input=byte_input,
+            nms=nms,
+            thresh=thresh,
+            nms_thresh=nms_thresh,
+            max_boxes=max_boxes,
+        )
 
 
 def _listed(image: Image | list[Image]) -> list[Image]:

@@ -29,7 +29,7 @@ def train(common: o.Common, **arguments: Any) -> None:
 
 
 @click.command()
-@o.stack(o.cfg_argument, o.weights_argument, click.argument("images", nargs=-1))
+@o.stack(o.cfg_argument, o.weights_or_next, click.argument("images", nargs=-1))
 @o.stack(o.data_option, o.names_option, o.classify_options, o.with_common)
 def classify(common: o.Common, **arguments: Any) -> None:
     """Name the likeliest classes of images, folders, or paths on stdin.
@@ -43,14 +43,16 @@ def classify(common: o.Common, **arguments: Any) -> None:
 
 
 @click.command()
-@o.stack(click.argument("cfg", type=o.PATH, required=False), o.optional_weights, click.argument("images", nargs=-1))
+@o.stack(click.argument("cfg", type=o.PATH, required=False), o.weights_or_next, click.argument("images", nargs=-1))
 @o.stack(o.data_option, o.names_option, o.detect_options(thresh=0.24), o.with_common)
 def detect(common: o.Common, **arguments: Any) -> None:
     """Find objects in images, folders, a video, a stream, a camera, or paths on stdin.
 
-    With no arguments it runs a small shipped detector on a shipped picture.
+    With no arguments it runs a small shipped detector on a shipped picture. CFG may be a name from `models`, or an
+    exported .onnx file, without WEIGHTS.
 
     \b
+    darknet-py detect yolov4-tiny dog.jpg
     darknet-py detect yolo.cfg yolo.weights photos/ --names coco.names --out result.json
     darknet-py detect yolo.cfg yolo.weights street.mp4 --names coco.names --video boxes.mp4
     """

@@ -9,7 +9,7 @@ import click
 from darknet_py.api.files import is_video
 from darknet_py.api.network import Filters, Network
 from darknet_py.cli.box_lines import head_lines, image_lines, layer_time_lines
-from darknet_py.cli.loading import STDOUT, Paths, load_with_names
+from darknet_py.cli.loading import STDOUT, Paths, load_with_names, weights_and_rest
 from darknet_py.cli.options import Common
 from darknet_py.cli.watching import detect_in_video
 from darknet_py.support.errors import remark
@@ -22,7 +22,7 @@ _OUTPUTS = ("out", "json_lines", "video", "pictures", "prefix", "json_port", "mj
 @dataclass(frozen=True)
 class Arguments:
     cfg: Path | None
-    weights: Path | None
+    weights: str | Path | None
     images: Sequence[str]
     data: Path | None
     names: Path | None
@@ -70,8 +70,9 @@ def _with_shipped_detector(common: Common, a: Arguments) -> Arguments:
 
 def detect(common: Common, a: Arguments) -> None:
     a = a if a.cfg else _with_shipped_detector(common, a)
-    if (cfg := a.cfg) is None or (weights := a.weights) is None:
-        raise click.UsageError("Missing argument 'WEIGHTS'. Give CFG WEIGHTS IMAGE...")
+    assert a.cfg
+    cfg, (weights, images) = a.cfg, weights_and_rest(a.cfg, a.weights, a.images)
+    a = replace(a, images=images)
     is_demo = click.get_current_context().command.name == "demo"
     moving = is_demo or a.camera is not None or any(map(is_video, a.images))
     if common.as_darknet and a.images and a.camera is not None:

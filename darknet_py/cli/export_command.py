@@ -1,5 +1,6 @@
 """The `export` command."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ def _with_file_precision(command: click.Command) -> click.Command:
 
 @_with_file_precision
 @click.command()
-@o.stack(o.cfg_argument, o.weights_argument, click.argument("out", type=o.PATH, metavar="MODEL.onnx|MODEL.param"))
+@o.stack(o.cfg_argument, o.weights_or_next, click.argument("outs", nargs=-1, metavar="MODEL.onnx|MODEL.param"))
 @click.option("--nms", is_flag=True, help="Give a detector's final boxes, scores and classes.")
 @click.option("--thresh", type=o.FRACTION, help="With --nms: the lowest score.  [default: 0.25]")
 @click.option("--nms-thresh", type=o.FRACTION, help="With --nms: the overlap that removes a box.  [default: 0.45]")
@@ -32,7 +33,13 @@ def _with_file_precision(command: click.Command) -> click.Command:
 @o.one_path("--list", "images", metavar="FILE|FOLDER", help="Images for int8's ranges, instead of those of --data.")
 @o.stack(o.data_option, o.names_option, o.fit_options, o.with_common)
 def export(
-    common: o.Common, cfg: Path, weights: Path, out: Path, data: Path | None, names: Path | None, **options: Any
+    common: o.Common,
+    cfg: Path,
+    weights: str | None,
+    outs: Sequence[str],
+    data: Path | None,
+    names: Path | None,
+    **options: Any,
 ) -> None:
     """Write the network as ONNX, or with a name that ends in .param for ncnn, and check it by running it.
 
@@ -40,13 +47,16 @@ def export(
     darknet-py export cells/net.cfg cells/backup/net_best.weights cells.onnx
     darknet-py export cells/net.cfg cells/backup/net_best.weights cells.onnx --nms --precision int8 --data cells
     """
-    from darknet_py.api.exporting import export_network
-    from darknet_py.cli.loading import load_with_names
+    from darknet_py.cli.loading import load_with_names, weights_and_rest
 
+    own, outs = weights_and_rest(cfg, weights, outs)
+    if len(outs) != 1:
+        raise click.UsageError("Name one file to write, such as model.onnx.")
+    out = Path(outs[0])
     precision = "fp32" if common.precision == "auto" else common.precision
     common = common._replace(device="cpu" if common.device == "auto" else common.device, precision="fp32")
-    network = load_with_names(common, cfg, weights, names, data)
-    difference = export_network(network, out, precision=precision, data=data, **options).difference
+    network = load_with_names(common, cfg, own, names, data)
+    difference = network.export(out, precision=precision, data=data, **options).difference
     if difference is None:
         remark(f"Wrote {out}. It was not checked, as onnxruntime is not installed.")
     elif out.suffix.lower() == ".param":

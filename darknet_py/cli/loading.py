@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 import click
 
 from darknet_py.api.files import paths_in
+from darknet_py.api.models import is_exported, named_model
 from darknet_py.api.stepwise import Stepwise
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, remark
@@ -21,7 +22,18 @@ PROMPT = "Enter Image Path: "
 STDOUT = Path("-")
 
 
-def load(common: Common, cfg: Path, weights: Path, names: Path | None = None, data: Path | None = None) -> Stepwise:
+def weights_and_rest(cfg: Path, second: str | Path | None, rest: Sequence[str] = ()) -> tuple[Path | None, list[str]]:
+    """A model's name or an exported file has its own weights, and the argument after it may be the next one."""
+    if (is_exported(cfg) or named_model(cfg)) and not str(second).endswith(".weights"):
+        return None, [*map(str, filter(None, [second])), *rest]
+    if second is None:
+        raise click.UsageError("Missing argument 'WEIGHTS'. `darknet-py models` lists the names that need none.")
+    return Path(second), list(rest)
+
+
+def load(
+    common: Common, cfg: Path, weights: Path | None, names: Path | None = None, data: Path | None = None
+) -> Stepwise:
     network = Stepwise.load(
         cfg,
         weights,
@@ -45,7 +57,7 @@ def load(common: Common, cfg: Path, weights: Path, names: Path | None = None, da
     return network
 
 
-def load_with_names(common: Common, cfg: Path, weights: Path, names: Path | None, data: Path | None) -> Stepwise:
+def load_with_names(common: Common, cfg: Path, weights: Path | None, names: Path | None, data: Path | None) -> Stepwise:
     """Without any, they come from the .data file that Darknet assumes."""
     network = load(common, cfg, weights, names, data)
     assumed = {"detect": Path("cfg/coco.data"), "classify": Path("cfg/imagenet1k.data")}.get(network.task)

@@ -167,6 +167,7 @@ def with_common(command: Command) -> Command:
 
 cfg_argument = click.argument("cfg", type=PATH)
 weights_argument = click.argument("weights", type=PATH)
+weights_or_next = click.argument("weights", required=False)  # see weights_and_rest. As a Path, an address would change
 optional_weights = click.argument("weights", type=PATH, required=False)
 data_option = one_path("--data", metavar="FILE|FOLDER", help="A .data file, a project, or a folder of class folders.")
 names_option = one_path("--names", metavar="FILE", help="Class names, one on each line.")

@@ -48,7 +48,7 @@ def new(common: o.Common, **arguments: Any) -> None:
 
 
 @click.command()
-@o.stack(o.cfg_argument, o.weights_argument, o.data_option, o.testing_options, o.scoring_options)
+@o.stack(o.cfg_argument, o.optional_weights, o.data_option, o.testing_options, o.scoring_options)
 @o.one_path("--report", metavar="DIR", help="Write a page that shows the mistakes, and JSON that lists them.")
 @o.with_common
 def test(common: o.Common, **arguments: Any) -> None:

@@ -1,8 +1,5 @@
 """What the other commands print."""
 
-import os
-import re
-import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from darknet_py.cli.box_lines import head_lines
-from darknet_py.cli.loading import STDOUT, Paths, load, load_with_names
+from darknet_py.cli.loading import STDOUT, Paths, load, load_with_names, weights_and_rest
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, raise_all, remark
+from darknet_py.support.quoting import command_line
 
 if TYPE_CHECKING:  # `classify` need not wait for these
     from darknet_py.api.checking import CheckReport
@@ -23,21 +21,25 @@ if TYPE_CHECKING:  # `classify` need not wait for these
 def classify(
     common: Common,
     cfg: Path,
-    weights: Path,
+    weights: str | Path | None,
     images: Sequence[str],
     data: Path | None,
     names: Path | None,
     top: int | None,
     out: Path | None,
 ) -> None:
-    network, paths = load_with_names(common, cfg, weights, names, data), Paths(images, silent=out == STDOUT)
+    own, images = weights_and_rest(cfg, weights, images)
+    network, paths = load_with_names(common, cfg, own, names, data), Paths(images, silent=out == STDOUT)
     top = top or network.top or (1 if common.as_darknet else 5)
     for result in paths.to_print(network.classify_files(paths.images, top=top, out=out)):
         click.echo(f"{result.path}: Predicted in {result.milliseconds:f} milli-seconds.")
         click.echo("\n".join(f"{prediction.name}: {prediction.probability:f}" for prediction in result.results))
 
 
-def test(common: Common, cfg: Path, weights: Path, data: Path | None, **options: Any) -> None:
+def test(common: Common, cfg: Path, weights: Path | None, data: Path | None, **options: Any) -> None:
+    weights, spare = weights_and_rest(cfg, weights)
+    if spare:
+        raise click.UsageError(f"Got an unexpected argument, {spare[0]}. Name the images with --data or --list.")
     network = load(common, cfg, weights, data=data if common.as_darknet else None)
     running = common.as_darknet and network.task == "classify"  # Darknet prints a line after every image
     evaluation = network.evaluate(data, top=network.top or 1 if running else None, **options)
@@ -63,13 +65,6 @@ def print_check(report: "CheckReport") -> None:
     click.echo(
         "Nothing would stop training, but the data is dirty: see above." if report.doubts else "No faults found."
     )
-
-
-def command_line(words: Iterable[object], for_windows: bool = os.name == "nt") -> str:
-    """To paste into a shell. cmd.exe keeps single quotes, and no path of Windows holds a double one."""
-    if not for_windows:
-        return shlex.join(map(str, words))
-    return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in map(str, words))
 
 
 def print_project(project: "Project") -> None:

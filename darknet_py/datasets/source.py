@@ -1,7 +1,6 @@
 """What --data names: a .data file, a folder of class folders, or nothing, which means the embedded sample."""
 
 import re
-import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from darknet_py.formats.images import images_under
 from darknet_py.formats.labels import ROW_KINDS
 from darknet_py.formats.paths import Locator, is_project, subfolders
 from darknet_py.support.errors import DarknetError
+from darknet_py.support.quoting import command_line
 from darknet_py.support.resources import shipped
 
 SPLIT_FOLDERS = {"train": ("train", "training"), "valid": ("valid", "val", "validation", "test", "testing")}
@@ -85,7 +85,7 @@ def open_source(path: Path | None, by_class: bool, trained_names: Sequence[str] 
     if path.is_dir() and by_class:
         return _open_class_folders(path, list(trained_names))
     if path.is_dir() or path.suffix.lower() in (".yaml", ".yml", ".json", ".xml"):
-        command = shlex.join(["darknet-py", "new", "PROJECT", "--like", "CFG", "--data", str(path)])
+        command = command_line(["darknet-py", "new", "PROJECT", "--data", path])
         raise DarknetError(f"{path} is not a .data file. To make one from labelled pictures, run: {command}")
     source = open_data_file(DataFile(path), by_class)
     if source.names != list(trained_names) and sorted(source.names) == sorted(trained_names):

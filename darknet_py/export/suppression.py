@@ -10,8 +10,7 @@ from darknet_py.export.description import Suppression
 from darknet_py.export.tracing import Tracer, Value
 from darknet_py.heads.overlap import centre_distance, iou
 from darknet_py.plan.tensor import Shape
-
-LARGEST_SIZE = 1e6  # an untrained head's sizes can overflow
+from darknet_py.tasks.detect.suppression import LARGEST_SIZE, distance_power
 
 
 def final_boxes(
@@ -21,7 +20,7 @@ def final_boxes(
     _, slots, classes = shape
     most, by_class = min(rule.max_boxes, slots * classes), scores.then("Transpose", perm=[0, 2, 1])
     boxes = boxes.then("Min", LARGEST_SIZE)
-    if power := {"greedynms": 0.6, "diounms": rule.beta}.get(rule.kind):
+    if power := distance_power(rule.kind, rule.beta):
         kept = _by_distance(boxes, by_class.reshape(classes * slots), slots, rule, power)
     else:
         kept = _by_overlap(boxes, by_class, rule).reshape(classes * slots)

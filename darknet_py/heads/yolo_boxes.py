@@ -26,6 +26,7 @@ class YoloRules(NamedTuple):
     label_smooth_eps: float
     objectness_smooth: bool
     focal_loss: bool
+    objectness_iou: bool  # the target of a positive slot is its box's IoU with the truth, not 1
 
 
 def stretched(r: YoloRules, chance: Real) -> Real:

@@ -196,12 +196,12 @@ def assign(a: YoloPass, s: Slot, index: int) -> tuple[float, float, float]:
     near = r.iou_thresh < 1 and overlap_of(r.iou_thresh_kind, _anchor_box(a, s.anchor, truth), truth) > r.iou_thresh
     if s.anchor != chosen and not near:
         return 0.0, 0.0, 0.0
-    weight, at = a.class_weights[label] + 0.0, 4 * r.step
+    weight, at, fit = a.class_weights[label] + 0.0, 4 * r.step, iou(_decode(a, s), truth)
     _box_rule(a, s, truth, weight)
     _class_rule(r, s, label, weight)
     if not r.objectness_smooth or s.delta[at] == 0:
-        s.delta[at] = weight * r.obj_normalizer * (1 - chance(r, s.raw[at]))
-    return 1.0, iou(_decode(a, s), truth), overlap_of(GIOU, _decode(a, s), truth)
+        s.delta[at] = weight * r.obj_normalizer * ((fit if r.objectness_iou else 1.0) - chance(r, s.raw[at]))
+    return 1.0, fit, overlap_of(GIOU, _decode(a, s), truth)
 
 
 def settle(r: YoloRules, delta: Floats) -> tuple[float, float]:

@@ -122,6 +122,7 @@ def yolo(builder: LayerBuilder) -> Tensor:
         delta_normalizer=training.number("delta_normalizer", 1),
         label_smooth_eps=training.number("label_smooth_eps", 0, 0, 1),
         objectness_smooth=training.flag("objectness_smooth"),
+        objectness_iou=section.flag("objectness_iou"),
         focal_loss=not gaussian and training.flag("focal_loss"),
     )
     builder.layer.head = Yolo(

@@ -127,4 +127,4 @@ def _write_files(folder: Path, engine: Engine, manifest: Manifest, shown: list[s
         (folder / "start.names").write_bytes(names_text(shown))
         keys["start"] = "start.weights"
     keys["backup"] = "backup"
-    (folder / "net.data").write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))
+    (folder / "net.data").write_text("".join(f"{key} = {value}\n" for key, value in keys.items()), "utf-8")

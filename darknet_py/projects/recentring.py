@@ -42,7 +42,7 @@ def recentre(engine: Engine, batches: Iterable[np.ndarray], mode: Mode) -> None:
 
     for (_, norm), own in zip(norms, zip(*found, strict=True), strict=True):
         gamma, beta, mean, variance = map(array, (norm.gamma, norm.beta, norm.rolling_mean, norm.rolling_variance))
-        new_mean, squares = np.mean(own, 0, dtype=np.float64)
+        new_mean, squares = np.array(own, np.float64).mean(0)
         new_variance, scale = (squares - new_mean**2).clip(0), gamma * inverse_deviation(variance)
         beta += scale * (new_mean - mean)
         gamma[:], mean[:], variance[:] = scale / inverse_deviation(new_variance), new_mean, new_variance

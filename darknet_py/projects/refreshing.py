@@ -1,7 +1,6 @@
 """Keeps a project up with its sources. If nothing has changed, that takes one look at each file's times."""
 
 import os
-import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,6 +21,7 @@ from darknet_py.projects.sources.records import Choices, Reading, split_named_in
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.outputs import unwritable
+from darknet_py.support.quoting import command_line
 
 
 class NewClassesError(DarknetError):
@@ -145,5 +145,5 @@ def _about_new_classes(folder: Path, manifest: Manifest, unknown: list[str]) -> 
     return (
         f"The source of {folder} has classes that its network lacks: {', '.join(unknown[:8])}. If one is a new name "
         f"for an old class, write it in {folder / 'net.names'}. To add them, and keep what has been learned and the "
-        f"split, run: {shlex.join(map(str, words))}"
+        f"split, run: {command_line(words)}"
     )

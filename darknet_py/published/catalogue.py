@@ -124,7 +124,7 @@ def published_as(word: str) -> Published | None:
     """None if it is not a model's name. Of timm's, the tag after the dot may be left out."""
     word = word.replace("\\", "/")
     known = next((model for model in MODELS if word in (model.name, model.name.partition(".")[0])), None)
-    if known or not word.startswith(TIMM) or word.endswith((".cfg", ".onnx")):
+    if known or not word.startswith(TIMM) or word.endswith((".cfg", ".onnx", ".weights")):
         return known
     if "." not in word or word.count("/") > 1:
         names = [model.name for model in MODELS if model.name.startswith(TIMM)]

@@ -10,6 +10,7 @@ from darknet_py.datasets.colour import blended, blurred, noisy, random_cut, reco
 from darknet_py.datasets.examples import Examples
 from darknet_py.heads.head import Head
 from darknet_py.layers.settings import Settings
+from darknet_py.tasks.detect.tiles import Window, truth_in
 
 Region = tuple[slice, slice]  # rows and columns of the network's input
 AROUND_AN_OBJECT = 0.75  # the share of tiles. The others lie anywhere
@@ -72,12 +73,10 @@ class DetectorAugmenter:
         if len(boxes) and chance.random() < AROUND_AN_OBJECT:
             corner = boxes[chance.randrange(len(boxes)), 1:3] * size - place * extent
         (left, top), (width, height) = corner.clip(0, size - extent).round().astype(int), extent
-        low, high = (
-            (((boxes[:, 1:3] + side * boxes[:, 3:]) * size - (left, top)) / extent).clip(0, 1) for side in (-0.5, 0.5)
-        )
-        shown = (high - low).prod(1) * extent.prod() / np.maximum((boxes[:, 3:] * size).prod(1), 1e-9)
-        kept = (shown >= LEAST_SHOWN) | ((high - low).max(1) > 0.5)  # or it is too large for any tile
-        rows = np.column_stack([boxes[:, 0], (low + high) / 2, high - low])[kept & (shown > 0)]
+        window = Window(np.divide((left, top), size), extent / size, level=0)
+        rows = truth_in(window, boxes)
+        shown = (rows[:, 3:] * window.size).prod(1) / np.maximum(boxes[:, 3:].prod(1), 1e-12)
+        rows = rows[(shown > 0) & ((shown >= LEAST_SHOWN) | (rows[:, 3:].max(1) > 0.5))]  # or is too large for a tile
         return image[top : top + height, left : left + width], rows
 
     def _view(self, index: int, region: Region, quadrant: int | None = None) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,8 @@ def _twins(truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return same, other
 
 
-def box_doubts(splits: Iterable[Examples], network: Size, letter_box: bool) -> Iterator[str]:
+def box_doubts(splits: Iterable[Examples], network: Size | None, letter_box: bool) -> Iterator[str]:
+    """Without a `network` size, the pictures are seen at their own."""
     if not (parts := [examples for examples in splits if len(examples.sizes)]):
         return
     by_image = {path: own for part in parts for path, *own in zip(part.paths, part.truth, part.sizes, strict=True)}
@@ -54,11 +55,13 @@ def box_doubts(splits: Iterable[Examples], network: Size, letter_box: bool) -> I
         if which.any():
             yield f"{count(which, fault)} {remedy}"
 
+    if network is None:
+        return
     scale = np.divide(network, size)
     sides = np.sqrt((boxes[:, 2:] * size * (scale.min(1, keepdims=True) if letter_box else scale)).prod(1))
     if (small := (sides < SMALLEST_OBJECT) & ~specks).sum() > TOLERATED_SMALL * len(boxes):
         factor = SMALLEST_OBJECT / np.quantile(sides[~specks], TOLERATED_SMALL / 2)
         width, height = (round_up(int(np.ceil(side * factor)), 32) for side in network)
         too_small = f"are too small for the network: under {SMALLEST_OBJECT} pixels at {network[0]}x{network[1]}"
-        remedy = f"Set width={width} and height={height} in [net], or cut the pictures into tiles."
+        remedy = f"Set width={width} and height={height} in [net], or tiles=1."
         yield f"{count(small, too_small)} {remedy}"

@@ -9,6 +9,8 @@ from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.pool import run
 from darknet_py.jit.simd import Floats
 
+LARGEST_SIZE = 1e6  # an untrained head's boxes can overflow
+
 
 class Ranking(NamedTuple):
     entries: Floats  # [entry][x, y, w, h, class, score], by class and then best first
@@ -36,15 +38,20 @@ def zero_overlapped(a: Ranking, task: int, scratch: Floats) -> None:
                 worse[5] = 0.0
 
 
+def distance_power(kind: str, beta: float) -> float:
+    """Of the distance between centres, or 0 for plain IoU. Despite its name, greedynms is not plain IoU."""
+    return {"greedynms": 0.6, "diounms": beta}.get(kind, 0.0)
+
+
 def suppress(candidates: np.ndarray, thresh: float, kind: str = "default", beta: float = 0.0) -> None:
-    """Zeroes the scores of boxes that overlap a better one. Despite its name, greedynms is not plain IoU."""
+    """Zeroes the scores of boxes that overlap a better one."""
     rows, classes = np.nonzero(candidates[:, 5:])
     order = np.lexsort((-candidates[rows, 5 + classes], classes))
     rows, classes = rows[order], classes[order]
     entries = np.ascontiguousarray(
         np.column_stack([candidates[rows, :4], classes, candidates[rows, 5 + classes]]), np.float32
     )
-    power = {"greedynms": 0.6, "diounms": beta}.get(kind, 0.0)
+    power = distance_power(kind, beta)
     run(zero_overlapped.over(1, Ranking(Floats(entries), len(entries), thresh, power)))
     candidates[rows, 5 + classes] = entries[:, 5]
 

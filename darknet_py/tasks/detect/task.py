@@ -24,7 +24,7 @@ from darknet_py.tasks.detect.examples import BoxReader
 from darknet_py.tasks.detect.metrics import MAP_NMS, MAP_THRESH, DetectorEvaluation, Matches, evaluate, match
 from darknet_py.tasks.detect.results import Detection
 from darknet_py.tasks.detect.selection import Selection
-from darknet_py.tasks.detect.suppression import suppress, suppress_across_classes
+from darknet_py.tasks.detect.suppression import LARGEST_SIZE, suppress, suppress_across_classes
 from darknet_py.tasks.detect.tiles import Tile, cut, infer_in_tiles, truth_in
 from darknet_py.tasks.inference import Image, Inferred, OnError
 from darknet_py.tasks.task import Scoring, Task
@@ -80,7 +80,7 @@ class Detect(Task):
     def _decoded(self, outputs: Sequence[Any], thresh: float) -> np.ndarray:
         with np.errstate(over="ignore"):
             rows = np.concatenate([head.candidates(raw, thresh) for head, raw in zip(self.heads, outputs, strict=True)])
-        rows[:, :4] = np.clip(rows[:, :4], -1e6, 1e6)  # an untrained head's boxes can overflow
+        rows[:, :4] = np.clip(rows[:, :4], -LARGEST_SIZE, LARGEST_SIZE)
         return rows
 
     def candidates(self, inferred: Inferred, thresh: float) -> np.ndarray:
@@ -141,18 +141,18 @@ class Detect(Task):
 
     def doubts(self, examples: Mapping[str, Examples]) -> Iterator[str]:
         yield from super().doubts(examples)
-        yield from box_doubts(examples.values(), self.size, self.settings.letter_box)
+        yield from box_doubts(examples.values(), None if self.settings.tiles else self.size, self.settings.letter_box)
 
     def _scaled_size(self, factor: float) -> Size:
         step = self.settings.augmentation.resize_step
         width, height = (int(factor * side / step + 1.5) * step for side in self.size)
         return self.size if factor < 1 and (width > self.size[0] or height > self.size[1]) else (width, height)
 
-    def enough_pixels(self) -> Size | None:
-        """For the largest input, zoomed in by half of the most that jitter and resize can."""
+    def enough_pixels(self) -> Size:
+        """For the largest input, zoomed in by half of the most that jitter and resize can. Tiles use all."""
         (width, height), head = max([self.size, *self.other_sizes()]), self.heads[-1]
         zoom = max(head.resize, 1) / max(1 - head.jitter, 0.25)
-        return None if self.settings.tiles else (round(width * zoom), round(height * zoom))
+        return (2**31, 2**31) if self.settings.tiles else (round(width * zoom), round(height * zoom))
 
     def other_sizes(self) -> list[Size]:
         limit = self._largest_factor
