@@ -21,8 +21,8 @@ from squares import BLUE, FILES, GREEN, MODEL, RED, make_squares, save, square
 from darknet_py import DarknetError, Network
 from darknet_py.cli import training
 from darknet_py.cli.loading import Paths
-from darknet_py.cli.reports import command_line
 from darknet_py.formats.images import read_image
+from darknet_py.support.quoting import command_line
 
 TEST = "detector", "test", *FILES
 PLACED = "red: 100%\t(left_x:    0   top_y:    0   width:   16   height:   16)\n"

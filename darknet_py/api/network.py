@@ -75,7 +75,7 @@ class Network:
             task = setup.task(setup.read(cfg))
             task.engine.load(weights, seed=seed)
         network = cls(task, [task.model.cfg.path, weights])
-        chosen = names or names_beside(weights) or ()
+        chosen = names or names_beside(weights) or task.names
         if isinstance(chosen, str | PathLike):
             network._sources.append(Path(chosen))
             chosen = read_names(Path(chosen), task.model.classes)

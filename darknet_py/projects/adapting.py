@@ -78,7 +78,7 @@ def make_network(
             sizes = (sizes * np.maximum(owners / (s.width, s.height), 1)).clip(max=1)
             views = float(np.maximum(pictures.prod(1) / (s.width * s.height), 1).sum())
             account.outcome.append(f"The objects are small, so it sees {s.width}x{s.height} tiles at full resolution.")
-        recipe.set_for_detector(model, min(views, max(len(items), len(sizes))), bool(like.weights))
+        recipe.set_for_detector(model, min(views, max(len(items), len(sizes))), len(known), bool(like.weights))
     else:
         recipe.set_for_classifier(model, len(items), bool(like.weights))
     outputs = recipe.set_outputs(model, known, sizes)

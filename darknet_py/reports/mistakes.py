@@ -99,7 +99,8 @@ def _of_image(found: Matches, truth: np.ndarray, judge: _Judge, thresh: float, i
                 free[column := int(options.argmax())] = False
                 label, prediction = labels[column], waiting.pop(row)
                 against = judge.strength(label.class_id, traces[column]) if kind == "wrong class" else 0
-                yield Finding(kind, label, prediction, (kind != "right") * judge.presence(prediction) * (1 - against))
+                doubt = max(judge.presence(prediction) * (1 - against), judge.absence(label.class_id, traces[column]))
+                yield Finding(kind, label, prediction, 0 if kind == "right" else doubt)
     for row, prediction in waiting.items():  # a second box on a labelled object says nothing against the labels
         yield Finding(
             "spurious", None, prediction, judge.presence(prediction) * (overlaps[row].max(initial=0) < iou_thresh)

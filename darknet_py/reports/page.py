@@ -2,8 +2,9 @@
 
 import base64
 import heapq
+import itertools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +45,12 @@ def _address(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
+def _across_classes(doubts: list[tuple[int, Finding]]) -> list[tuple[int, Finding]]:
+    """The first of each class, then the second, so that one badly labelled class does not hide the others."""
+    turns = defaultdict[int, Iterator[int]](itertools.count)
+    return sorted(doubts, key=lambda pair: next(turns[(pair[1].truth or pair[1].prediction or Mark(NOTHING)).class_id]))
+
+
 class Report:
     def __init__(
         self, evaluation: ClassifierEvaluation | DetectorEvaluation, measures: Sequence[Any], examples: Examples
@@ -64,7 +71,7 @@ class Report:
         doubts = (
             (index, error) for index, image in enumerate(self._errors) for error in image if error.doubt >= DOUBTFUL
         )
-        self._doubts = sorted(doubts, key=lambda pair: -pair[1].doubt)
+        self._doubts = sorted(doubts, key=lambda pair: (-pair[1].doubt, -(pair[1].prediction or Mark(NOTHING)).score))
 
     def json_lines(self) -> Iterator[bytes]:
         """One object, with a line for each image that has an error."""
@@ -155,7 +162,11 @@ class Report:
             matrix=self._matrix(),
             worst=[self._card(index, self._findings[index]) for index in worst],
             doubts=[
-                (name, len(pairs), [self._card(index, [error], True) for index, error in pairs[:DOUBTS_OF_A_KIND]])
+                (
+                    name,
+                    len(pairs),
+                    [self._card(index, [error], True) for index, error in _across_classes(pairs)[:DOUBTS_OF_A_KIND]],
+                )
                 for name, pairs in doubts.items()
                 if pairs
             ],
