@@ -1,5 +1,6 @@
 """The files that a command will write. All are checked before any is written, and none of the user's is lost."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -53,8 +54,12 @@ class Attic:
         return self._folders[path.parent] / path.name
 
     def take(self, path: Path, *companions: Path) -> None:
-        for file in (path, *companions):
-            move(file, self.beside(file))
+        """All of them, or none."""
+        with contextlib.ExitStack() as undoing:
+            for file in (path, *companions):
+                move(file, place := self.beside(file))
+                undoing.callback(move, place, file)
+            undoing.pop_all()
         remark(f"{path} was there already, and has been moved to {self._folders[path.parent]}/.")
 
 
