@@ -1,4 +1,4 @@
-# make run | test | test-platforms | test-exports | lint | bench | gpu-check | gpu-sanitize | demo-detector
+# make run | test | test-platforms | test-exports | lint | bench | gpu-check | gpu-bundle | demo-detector
 # The first use sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
@@ -9,7 +9,7 @@ endif
 
 SAMPLE := backup/embedded-sample
 
-.PHONY: run test test-platforms test-exports lint bench gpu-check gpu-sanitize demo-detector
+.PHONY: run test test-platforms test-exports lint bench gpu-check gpu-bundle demo-detector
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -49,20 +49,12 @@ bench: .venv/has-peers
 
 # Installs nothing, so that it runs offline: see docs/gpu.md.
 GPU_PYTHON ?= $(or $(wildcard $(BIN)/python),$(PYTHON))
-GPU_TESTS := $(patsubst %,tests/test_%.py,recorded layers layer_options convolution updater precision)
-gpu-check: export PYTHONPATH := .:$(PYTHONPATH)
 gpu-check:
-	$(GPU_PYTHON) -m darknet_py verify-dilated --device cuda
-	$(GPU_PYTHON) -m pytest --quiet --gpu -k cuda $(GPU_TESTS)
-	$(GPU_PYTHON) benchmarks/precisions.py
-	$(GPU_PYTHON) benchmarks/bench.py --device cuda
+	$(GPU_PYTHON) gpu/check.py $(PARTS)
 
-# The self-check reaches every kernel, and an empty cache makes it run.
-gpu-sanitize:
-	for tool in memcheck racecheck synccheck; do for precision in fp32 fp16; do \
-		DARKNET_PY_CACHE=$$(mktemp -d) compute-sanitizer --tool $$tool --error-exitcode 1 \
-			$(GPU_PYTHON) -m darknet_py check cfg/fashion.cfg --device cuda --precision $$precision || exit 1; \
-	done; done
+BUNDLE_PYTHON ?= 3.12
+gpu-bundle:
+	gpu/bundle build/darknet-py-gpu.tar.xz $(BUNDLE_PYTHON)
 
 demo-detector: .venv/has-product
 	$(BIN)/darknet-py train cfg/fashion-detector.cfg --seed 1
