@@ -104,7 +104,14 @@ def check_against_reference(backend, layers, channels, batch, height, width, see
     gain = 1 if by_softmax else 0.02
     text += "" if by_softmax else f" [cost] scale={gain}"
     engine, generator = randomise(engine_from_text(backend, text), seed), np.random.default_rng(seed)
-    x, arrays = generator.standard_normal((batch, 2, height, width), np.float32), arrays_of(engine)
+    x = generator.standard_normal((batch, 2, height, width), np.float32)
+    if backend.precision == "fp16":  # values that the tensor cores take unrounded, or a pool would pick other taps
+        values = engine.read_values()
+        for operand in (x, *(values[p.span] for p in engine.model.parameters if p.role == "weights")):
+            operand[...] = operand.astype(np.float16)
+        engine.values.write(0, values)
+        engine.weights_changed()
+    arrays = arrays_of(engine)
     (output,) = network_of(engine).forward(x).values()
     of_output, of_loss, of_gradient, of_largest = TOLERANCES[backend.precision]
     assert_close(output, reference.forward(text, arrays, x, training=False), of_output, text)

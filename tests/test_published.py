@@ -50,9 +50,8 @@ def test_tiny_darknet_knows_an_eagle(shared):
         .split(": ")
     )
     assert (best[0], float(best[1])) == ("bald eagle", pytest.approx(0.5371, abs=1e-3))  # from Debian's darknet
-    assert (
-        "\nbald eagle: 0.168" in run_cli("classifier", "predict", "tiny.data", *words).stdout
-    )  # the centre crop loses its wings
+    cropped = run_cli("classifier", "predict", "tiny.data", *words).stdout.splitlines()[-1].split(": ")
+    assert (cropped[0], round(float(cropped[1]), 3)) == ("bald eagle", 0.168)  # the centre crop loses its wings
 
 
 @pytest.mark.parametrize(("version", "expected"), [("1.1", 0.183047), ("1.1-xl", 0.245541)])

@@ -1,12 +1,15 @@
 """Projects and runs that a released version wrote: see released/README.md."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, run_cli
+from helpers import ROOT
 
 import darknet_py
 from darknet_py.training.checkpoints import read_state
@@ -33,8 +36,12 @@ def floats(path):
 
 def test_a_stopped_run_ends_where_it_would_have(kind):
     before = [json.loads(line) for line in Path("project/backup/net_log.jsonl").read_text().splitlines()]
-    assert read_state(last := Path("project/backup/net_last.weights")).conditions is None
-    assert "exactly as it stopped" in run_cli("train", "project/net.cfg", last, "--data", "project/net.data").stderr
+    last = Path("project/backup/net_last.weights")
+    assert read_state(last).conditions is None
+    # The run was recorded without AVX-512, with which OpenCV rounds colours differently.
+    words = [sys.executable, "-m", "darknet_py", "train", "project/net.cfg", last, "--data", "project/net.data"]
+    resumed = subprocess.run(words, env=os.environ | {"OPENCV_CPU_DISABLE": "AVX512-SKX"}, capture_output=True)
+    assert resumed.returncode == 0 and b"exactly as it stopped" in resumed.stderr
     np.testing.assert_allclose(floats("project/backup/net_final.weights"), floats("unbroken.weights"), atol=2e-5)
     header, *records = map(json.loads, Path("project/backup/net_log.jsonl").read_text().splitlines())
     assert (header["run"], header["seed"], records[-1]["iteration"]) == (before[0]["run"], 1, 120)

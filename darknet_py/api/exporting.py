@@ -16,7 +16,7 @@ from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.task import Task
 
 PRECISIONS = ("fp32", "fp16", "int8")
-THRESH, NMS_THRESH, MAX_BOXES = 0.25, 0.45, 300  # the first two are `detect`'s
+THRESH, NMS_THRESH, MAX_BOXES = 0.24, 0.45, 300  # the first two are `detect`'s
 
 
 class Export(NamedTuple):

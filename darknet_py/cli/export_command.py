@@ -26,7 +26,7 @@ def _with_file_precision(command: click.Command) -> click.Command:
 @click.command()
 @o.stack(o.cfg_argument, o.weights_or_next, click.argument("outs", nargs=-1, metavar="MODEL.onnx|MODEL.param"))
 @click.option("--nms", is_flag=True, help="Give a detector's final boxes, scores and classes.")
-@click.option("--thresh", type=o.FRACTION, help="With --nms: the lowest score.  [default: 0.25]")
+@click.option("--thresh", type=o.FRACTION, help="With --nms: the lowest score.  [default: 0.24]")
 @click.option("--nms-thresh", type=o.FRACTION, help="With --nms: the overlap that removes a box.  [default: 0.45]")
 @click.option("--max-boxes", type=o.POSITIVE, metavar="N", help="With --nms: for each image.  [default: 300]")
 @click.option("--byte-input", is_flag=True, help="Take uint8 images of (height, width, channels).")

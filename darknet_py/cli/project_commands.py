@@ -67,6 +67,7 @@ def models() -> None:
     """List the published models that can be named in place of a cfg and its weights.
 
     \b
+    darknet-py models
     darknet-py detect yolo-fastest dog.jpg
     darknet-py new pets --like timm/efficientnet_b0 --data photos/
     """
