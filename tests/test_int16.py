@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 from guards import guarded
-from helpers import engine_from_text, network_of, randomise, run_cli
+from helpers import arrays_of, engine_from_text, network_of, randomise, run_cli
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import edit, make_project, train_words
@@ -103,6 +104,21 @@ def test_nan_and_infinity_come_through(cpu16, case, fault, which):
     with np.errstate(invalid="ignore"):
         pairs = zip(verification.compute(cpu16, case, *arrays), verification.reference(case, *arrays), strict=True)
         assert [np.isfinite(found).all() == np.isfinite(expected).all() for found, expected in pairs] == [True] * 3
+
+
+@pytest.mark.parametrize("gain", [1, 1e-20, 1e20])
+@pytest.mark.parametrize(("channels", "filters", "side"), [(256, 256, 7), (301, 235, 13), (1000, 70, 4)])
+def test_many_weights_on_a_small_map(cpu16, monkeypatch, channels, filters, side, gain):
+    text = f"[net] width={side} height={side} channels={channels} "
+    text += f"[convolutional] filters={filters} size=3 pad=1 activation=linear"
+    x = np.random.default_rng(0).standard_normal((6, channels, side, side), np.float32)
+    with guarded(monkeypatch):
+        engine = engine_from_text(cpu16, text)
+        engine.values.write(0, engine.read_values() * np.float32(gain))
+        together, alone = (network_of(engine).forward(images)[0] for images in (x, x[4:5]))
+    expected = reference.forward(text, arrays_of(engine), x, training=False)
+    assert 2e-5 < np.linalg.norm(together - expected) / np.linalg.norm(expected) < 2e-3
+    assert np.array_equal(together[4:5], alone)
 
 
 def test_an_image_does_not_depend_on_its_batch(cpu16):

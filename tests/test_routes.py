@@ -8,6 +8,8 @@ from helpers import assert_close, engine_from_text, randomise
 
 from darknet_py.engine import step_plan
 from darknet_py.engine.learner import Learner
+from darknet_py.plan.fusion import elide_copies, fuse
+from darknet_py.plan.primitives import Contract
 
 OPTIONS = [""] * 12 + ["stopbackward=1", "dont_update=1", "onlyforward=1", "train_only_bn=1"]
 OTHERS = ["[maxpool] size=3 stride=1", "[dropout] probability=.2", "[activation] activation=tanh", "[shortcut] from=0"]
@@ -49,3 +51,11 @@ def test_eliding_copies_changes_no_gradient(backend, monkeypatch, seed):
     expected_loss, expected = step()
     assert loss == pytest.approx(expected_loss, rel=1e-5)
     assert_close(deltas, expected, 1e-4, text)
+
+
+def test_a_chain_of_convolutions_is_written_straight_into_its_route(cpu):
+    chain = "[convolutional] filters=8 size=3 pad=1 activation=leaky " * 4
+    text = f"[net] width=6 height=5 channels=3 {chain} [route] layers=0,1,2,3 [convolutional] filters=8 size=1"
+    model = engine_from_text(cpu, text).model
+    ops = elide_copies(fuse(model.graph.ops, [model.last.y], training=False), [model.input, model.last.y])
+    assert not [op for op in ops if isinstance(op, Contract)]

@@ -38,7 +38,8 @@ class Yolo(Head):
         output = graph.multiply(raw) if r.new_coords else graph.activate(raw, "logistic")
         slots, raw_slots = (tensor.reshape(-1, raw.channels // len(self.mask)) for tensor in (output, raw))
         centres, sizes = slots[:, : 2 * r.step : r.step], slice(2 * r.step, 4 * r.step, r.step)
-        graph.write(slots[:, sizes], raw_slots[:, sizes])
+        if not r.new_coords:
+            graph.write(slots[:, sizes], raw_slots[:, sizes])
         if r.scale_x_y != 1:
             graph.write(centres, centres, scale=r.scale_x_y)
             graph.write(centres, None, scale=stretched(r, 0.0), add=True)

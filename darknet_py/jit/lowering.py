@@ -271,6 +271,12 @@ def _pair_up(builder: ir.IRBuilder, low: ir.Value, high: ir.Value, factor: ir.Va
     return builder.bitcast(builder.or_(*halves), VECTOR_IR)
 
 
+@define(simd.unpair, VECTOR, VECTOR, types.boolean)
+def _unpair(builder: ir.IRBuilder, words: ir.Value, upper: ir.Value) -> ir.Value:
+    bits, sixteen = builder.bitcast(words, INDICES_IR), constant(16, INDICES_IR)
+    return builder.sitofp(builder.ashr(builder.select(upper, bits, builder.shl(bits, sixteen)), sixteen), VECTOR_IR)
+
+
 @define(simd.sum_lanes, types.float32, VECTOR)
 def _sum_lanes(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", F32, F32(0.0), value)

@@ -122,7 +122,12 @@ def add_neighbours(a: Vector, b: Vector) -> Vector:
 
 
 def pair_up(low: Vector, high: Vector, factor: Vector) -> Vector:
-    """Each lane is a word of two int16: these values times the factor, rounded. Only a product can read it."""
+    """Each lane is a word of two int16: these values times the factor, rounded."""
+    raise KernelOnlyError
+
+
+def unpair(words: Vector, upper: int) -> Vector:
+    """The low int16 of each word from `pair_up`, or if `upper` is 1 the high one, as a float."""
     raise KernelOnlyError
 
 

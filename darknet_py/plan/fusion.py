@@ -69,7 +69,7 @@ def elide_copies(original: Sequence[p.Primitive], kept: Iterable[Tensor]) -> lis
             for name, view in vars(op).items():
                 if isinstance(view, Tensor) and view.buffer is tensor.buffer:
                     setattr(op, name, place[:, :, :, view.offset : view.offset + view.channels])
-        users[place.buffer] = [op for op in users[place.buffer] if op is not dropped] + others
+        users[place.buffer] = [*{id(op): op for op in users[place.buffer] + others if op is not dropped}.values()]
         return True
 
     def elided(op: p.Primitive) -> bool:

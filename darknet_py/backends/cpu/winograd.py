@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from darknet_py.backends.cpu import int16
-from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, panel_width
+from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, panel_width, spill_copy
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
 from darknet_py.backends.cpu.packing import packed
+from darknet_py.backends.cpu.winograd_taps import chunk_size, remake_points, round_taps, scales_in
 from darknet_py.backends.cpu.winograd_tiles import (
     POINTS,
     SKEW,
@@ -51,6 +52,7 @@ FILLED, FILLED_STRIDED = 7, 12  # of a tile's 16 pixels, on average. Stride 2 sa
 FEWEST_STRIDED = 8  # tiles, to pay for transforming the weights
 MANY_TILES, MANY_TILES_TRAINING = 40, 256  # the second is larger, since training transforms weights in every step
 FEW_WEIGHTS = 128 * 128  # channels times filters, whose points take 2.4 MB and are still found in cache
+FEW_TILES, MANY_WEIGHTS = 16, 256 * 256  # in an image; as above. Memory then holds up int16 products of 16 lanes
 
 
 def suits(g: Geometry) -> bool:
@@ -69,6 +71,7 @@ class Winograd(NamedTuple):
     x: Floats
     weights: Floats  # [panel][channel][tap][width]
     weight_points: Floats  # [panel][chunk][point][channel][width]; null if tasks transform the weights as they go
+    short_taps: Floats  # [panel][chunk] of winograd_taps.py, instead of either
     out: Output
     width: int  # of a panel
     chunk: int  # channels multiplied at a time
@@ -127,7 +130,15 @@ def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
     weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
     _, plane, _ = _planes(a, a.tiles)
     channels = min(a.chunk, a.g.channels - chunk * a.chunk)
-    _weight_points(a, weights, channels, a.weight_points + task * POINTS * plane, scratch, 0)
+    if not a.short_taps:
+        _weight_points(a, weights, channels, a.weight_points + task * POINTS * plane, scratch, 0)
+        return
+    taps, points = a.short_taps + task * chunk_size(a.chunk, a.width), scratch + 9 * a.chunk * a.width
+    round_taps(weights, channels, a.width, taps, scratch)
+    _weight_points(a, scratch, channels, points, points + POINTS * plane, 0)  # only for their scales
+    for point in range(POINTS):
+        scales = points + (point * plane + row_words(channels) * a.width)
+        spill_copy(scales_in(taps, channels, a.width) + point * a.width, scales, a.width)
 
 
 @Kernel
@@ -154,6 +165,12 @@ def conv_winograd(a: Winograd, task: int, scratch: Floats) -> None:
             if a.weight_points:
                 weights = a.weight_points + (panel * chunks + chunk) * POINTS * weight_plane
                 ahead, ahead_step = weights + weight_plane, weight_plane
+            elif a.short_taps:
+                size, weights = chunk_size(a.chunk, a.width), own_weights
+                taps = a.short_taps + (panel * chunks + chunk) * size
+                remake_points(taps, channels, a.width, weights, weight_plane, taps + size)
+                early = 6 * row_words(channels) * a.width
+                ahead, ahead_step = taps + (size + early), (size - early) // POINTS
             else:
                 taps = a.weights + (panel * g.channels + chunk * a.chunk) * 9 * a.width
                 # The products of a few tiles are over too soon to fetch the whole of the next chunk.
@@ -253,19 +270,22 @@ def _write_tile(g: Geometry, out: Output, tile: int, sums: Floats, plane: int, c
 
 def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     g, threads = problem.geometry, thread_count()
-    width, total = panel_width(g.filters), tile_count(g)
+    total, fixed = tile_count(g), problem.weights.buffer.fixed
+    in_int16 = may_round and int16.pays(g.channels, g.filters, total, fixed)
+    starved = LANES == 16 and total <= FEW_TILES * g.images and g.channels * g.filters >= MANY_WEIGHTS
+    short = in_int16 and fixed and starved and g.stride_x == 1
+    width = 2 * LANES if short else panel_width(g.filters)
     panels = ceil_div(g.filters, width)
     weights, pack = packed(problem.weights, width, taps_inside=True)
-    in_int16 = may_round and int16.pays(g.channels, g.filters, total, pack.once)
     # Transformed weights are four times as large, or twice in int16. Unless many tiles use them, remaking them beats
     # fetching them. Rounding them again does not.
-    many = total > (MANY_TILES if pack.once else MANY_TILES_TRAINING)
-    ahead_of_time = many or g.channels * g.filters <= FEW_WEIGHTS or (in_int16 and pack.once)
+    many = total > (MANY_TILES if fixed else MANY_TILES_TRAINING)
+    ahead_of_time = many or g.channels * g.filters <= FEW_WEIGHTS or (in_int16 and fixed)
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
     chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)
     most = 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64
     if in_int16:  # faster products need more tiles for each fetch of a weight, where narrow panels leave room
-        chunk = round_up(even_share(g.channels, int16.RUN), 2 * LANES)
+        chunk = round_up(even_share(g.channels, int16.RUN // 2 if short else int16.RUN), 2 * LANES)
         most *= 2 if width <= 32 else 1
     tiles = even_share(total, most)
     blocks = ceil_div(total, tiles)
@@ -277,6 +297,7 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
         x=Floats(problem.x),
         weights=Floats(weights),
         weight_points=Floats(),
+        short_taps=Floats(),
         out=output_of(problem),
         width=width,
         chunk=chunk,
@@ -288,9 +309,10 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     spare = POINTS * (chunk * LANES + SKEW) * in_int16  # which is more than a tile's inputs take
     yield pack
     if ahead_of_time:
-        points = Tensor.new(panels, chunks, POINTS, weight_plane, fixed=pack.once)
-        arguments = arguments._replace(weight_points=Floats(points))
-        yield Launch(winograd_weights.over(panels * chunks, arguments, spare), [weights, points], pack.once)
+        ready = Tensor.new(panels, chunks, chunk_size(chunk, width) if short else POINTS * weight_plane, fixed=fixed)
+        arguments = arguments._replace(**{"short_taps" if short else "weight_points": Floats(ready)})
+        scratch = spare + short * (9 * chunk * width + POINTS * weight_plane)
+        yield Launch(winograd_weights.over(panels * chunks, arguments, scratch), [weights, ready], fixed)
         arguments = arguments._replace(weights=Floats())
     inputs, sums = (side * side for side in point_sides(g))
     scratch = sums * sum_plane + inputs * chunks * input_plane + POINTS * weight_plane + spare
