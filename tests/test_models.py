@@ -45,7 +45,7 @@ def served(here, monkeypatch):
             (folder / name).write_bytes(content := source.read_bytes())
             files.append(Download(f"{address}/{name}", f"sha256:{hashlib.sha256(content).hexdigest()}"))
         monkeypatch.setattr(catalogue, "MODELS", [Published("yolo-fastest", "detect", 1, "MIT", "test", tuple(files))])
-        monkeypatch.setattr(fetching, "folder_of", lambda model: here / "cache" / model.name)
+        monkeypatch.setattr(fetching, "_models_folder", lambda: here / "cache")
         monkeypatch.setattr(fetching, "COCO_CLASSES", ", ".join("abcdefghij"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield folder, requests, address
@@ -62,11 +62,19 @@ def test_a_model_is_fetched_once_and_named_anywhere(served):
     assert Network.load("yolo-fastest").detect(picture) == found
 
 
+def test_a_model_is_not_scored_on_classes_that_it_does_not_know(served):
+    make_project("detector")
+    assert "fits it to other classes" in run_cli("test", "yolo-fastest", "--data", "net.data", status=1).stderr
+
+
 def test_a_wrong_digest_is_refused_and_nothing_is_kept(served):
     (served[0] / "a.weights").write_text("<html>Sign in</html>")
     with pytest.raises(DarknetError, match=r"not the published file.*Put a\.weights into"):
         Network.load("yolo-fastest")
     assert os.listdir("cache/yolo-fastest") == ["a.cfg"]
+    (served[0] / "a.weights").rename("cache/yolo-fastest/a.weights")
+    make_project("detector")
+    assert "lacks the published digest" in run_cli("new", "p", "--data", "net.data", status=1).stderr
 
 
 def test_the_ways_on_work(served, monkeypatch):

@@ -64,6 +64,14 @@ def test_a_pretrained_classifier_starts_as_a_model_and_stays_one(here):
     ] == ["connected"]
 
 
+def test_names_that_a_general_model_knows_by_chance_do_not_stop_the_fit(here):
+    make_project("classifier", 30)
+    edit("net.cfg", "output=3", "output=9"), Network.load("net.cfg").save("general.weights")
+    Path("general.names").write_text("\n".join(["red", "blue", *"abcdefg"]))
+    project = darknet_py.new("p", like="net.cfg", weights="general.weights", data="pictures")
+    assert "Fitted the last layer" in str(project.account)
+
+
 @pytest.mark.parametrize(
     ("picture", "side", "expected"),
     [
@@ -107,6 +115,8 @@ def test_small_objects_make_a_project_of_tiles(here):
     cfg = read_cfg(project.cfg)
     assert cfg.net.flag("tiles") and cfg.net.integer("mosaic_until", 0) == 7
     assert all(6 <= side <= 17 for side in cfg.layers[-1].numbers("anchors"))
+    make_project("detector")
+    assert not read_cfg(darknet_py.new("q", like=project.cfg, data="net.data").cfg).net.flag("tiles")
 
 
 def test_minutes_set_the_length_and_leave_the_weights(here, monkeypatch):
@@ -124,6 +134,7 @@ def test_minutes_set_the_length_and_leave_the_weights(here, monkeypatch):
 def test_the_kind_of_a_source_is_known_without_a_network(here, kind):
     make_project(kind)
     Path("pictures/notes.json").write_text('{"camera": 1}'), Path("pictures/README.txt").write_text("Mine.")
+    next(Path("pictures").rglob("*.png")).with_suffix(".txt").write_text("A photo of 1 square.")
     assert has_boxes(Path("pictures")) == (kind == "detector") == has_boxes(Path("net.data"))
     edit("net.data", "names =", "labels =")
     assert not has_boxes(Path("net.data"))

@@ -159,3 +159,5 @@ def test_compare(here):
     Path("notes.txt").write_text("first\nsecond\n")
     assert "notes.txt:1: is not a line" in run_cli("compare", "notes.txt", status=1).stderr
     assert "has no *_log.jsonl" in run_cli("compare", ".", status=1).stderr
+    Path("bare.jsonl").write_text('{"iteration": 1}\n')
+    assert "no loss" in run_cli("compare", "bare.jsonl", status=1).stderr

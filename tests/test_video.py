@@ -21,6 +21,8 @@ from squares import BLUE, FILES, GREEN, MODEL, RED, make_squares, square
 
 from darknet_py import DarknetError, Network
 from darknet_py.api.ports import PicturePort
+from darknet_py.formats.film import writing_video
+from darknet_py.formats.video import Video
 from darknet_py.support.addresses import without_secrets
 
 av = pytest.importorskip("av")
@@ -35,12 +37,13 @@ def net(here):
     return Network.load(*MODEL, data="obj.data")
 
 
-def write_clip(name, frames, milliseconds=None, rotation=0):
+def write_clip(name, frames, milliseconds=None, rotation=0, mirrored=False, pixel_shape=1):
     with av.open(name, "w") as container:
         stream = container.add_stream("h264", 10, {"crf": "5", "bf": "0"}, time_base=Fraction(1, 1000))
         stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
-        if rotation:
-            stream.set_display_rotation(rotation)
+        stream.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
+        if rotation or mirrored:
+            stream.set_display_rotation(rotation, hflip=mirrored)
         for pixels, stamp in zip(frames, milliseconds or range(0, 100 * len(frames), 100), strict=True):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = stamp, Fraction(1, 1000)
@@ -96,6 +99,10 @@ def test_prefix_saves_frames_and_spares_the_users_own():
     before = contents(".")
     assert "would be lost" in run_cli(*DEMO, "clip.mp4", "-prefix", "stills/a", status=1).stderr
     assert contents(".") == before
+    Path("stills/a_00000005.jpg").unlink()
+    write_clip("short.mp4", [square(RED)] * 2)
+    run_cli(*DEMO, "short.mp4", "-prefix", "stills/a")
+    assert len(os.listdir("stills")) == 2
 
 
 def test_uneven_times_and_a_phones_rotation_are_kept():
@@ -110,6 +117,24 @@ def test_uneven_times_and_a_phones_rotation_are_kept():
     assert [1000 * entry["seconds"] for entry in entries] == [stamp for stamp, _ in written] == times
     assert upright.shape == (96, 64, 3) and np.abs(written[0][1] - upright.astype(int)).mean() < 2
     assert entries[0]["objects"][0]["relative_coordinates"]["center_x"] == 0.875
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("turns", range(4))
+def test_any_orientation_and_the_pixels_shape_are_kept(net, turns, mirrored):
+    stored = square(GREEN, 1, 0, size=(96, 64))
+    write_clip("a.mp4", [stored] * 2, rotation=90 * turns, mirrored=mirrored, pixel_shape=Fraction(4, 3))
+    frames, shown = list(net.detect_video("a.mp4", annotated="b.mp4")), np.rot90(stored, turns)
+    assert np.abs(frames[1].pixels - (shown[:, ::-1] if mirrored else shown).astype(int)).mean() < 2
+    with av.open("b.mp4") as container:
+        assert container.streams.video[0].sample_aspect_ratio == Fraction(4, 3) ** (-1) ** turns
+
+
+def test_an_action_cameras_rate_fits_an_avi_file():
+    with writing_video(Path("a.avi"), Fraction(120000, 1001)) as film:
+        for number in range(3):
+            film.add(square(RED), number / 120)
+    assert cv2.VideoCapture("a.avi").get(cv2.CAP_PROP_FPS) == pytest.approx(119.88, abs=0.01)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".webm", ".avi", ".mkv", ".mov", ".mpg", ".wmv", ".flv", ".ts"])
@@ -158,8 +183,25 @@ def test_a_file_over_http_ends_and_its_password_is_never_shown():
     assert [json.loads(line)["objects"][0]["name"] for line in lines.splitlines()] == ["red"] * 3 + ["blue"] * 3
     assert "404" in absent.stderr and "sesame" not in whole.output + absent.output + lines
     assert not list(Path().glob("predictions*"))
+    for words in (["detect", MODEL[0]], DEMO[:-1]):  # without the weights
+        assert "sesame" not in run_cli(*words, address, status=2).output
     assert without_secrets("rtsp://a:p@s/s@cam/x") == "rtsp://***@cam/x"
     assert without_secrets("rtsp://cam/user=a_password=b_channel=1") == "rtsp://cam/user=a_password=***"
+
+
+@pytest.mark.parametrize("pause", [0, 0.1])
+def test_a_reply_of_no_length_is_a_file_unless_it_comes_as_it_is_filmed(pause):
+    header = b"YUV4MPEG2 W64 H64 F10:1 Ip A1:1 C420jpeg\n"
+
+    class Relay(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200), self.end_headers(), self.wfile.write(header)
+            with contextlib.suppress(OSError):
+                for _ in range(50):
+                    self.wfile.write(b"FRAME\n" + bytes(64 * 96)), time.sleep(pause)
+
+    with serving(Relay) as port, contextlib.closing(Video(f"http://127.0.0.1:{port}/")) as video:
+        assert video.live if pause else not video.live and len(list(video.frames())) == 50
 
 
 def test_a_slow_caller_gets_the_newest_frame_of_a_live_stream(net):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from darknet_py.datasets.examples import Examples
 from darknet_py.formats.results import claim_json, write_json
 from darknet_py.projects.refreshing import refresh
+from darknet_py.published.fetching import is_published
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, raise_all, remark
 from darknet_py.support.outputs import Outputs, is_signed, starts_like
@@ -38,6 +39,9 @@ def evaluate(task: Task, outputs: Outputs, request: Request) -> Evaluation:
         raise DarknetError(f"{plot}: the plot's name must end in .png.")
     refresh(data, for_training=False)
     source, faults = task.open_source(data, task.names), list[str]()
+    if is_published(task.model.cfg.path) and 0 < len(source.labels) != task.model.classes:
+        counts = f"knows {task.model.classes} classes, and the data has {len(source.labels)}"
+        raise DarknetError(f"{task.model.cfg.path.stem} {counts}. `darknet-py new` fits it to other classes.")
     task = type(task)(task.engine, source.names or task.names)
     if source.is_sample:
         remark("No --data given: using the embedded sample's " + ("classes." if listed else "test images."))

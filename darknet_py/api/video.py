@@ -62,7 +62,7 @@ class _Recorder:
 
     def __init__(self, stack: ExitStack, outputs: Outputs, video: Video, wishes: Wishes) -> None:
         out, film = _place(wishes.out, "predictions.json"), _place(wishes.annotated, "predictions.mp4")
-        self._name, self._in_batches, self._wishes = video.name, video.is_at_hand, wishes
+        self._video, self._wishes, self._earlier_stills = video, wishes, set[Path]()
         self.files = [str(path) for path in (film, out, wishes.lines) if path not in (None, STDOUT)]
         claim_json(outputs, out, set_aside=wishes.out is True)
         claim_json_lines(outputs, wishes.lines)
@@ -70,7 +70,8 @@ class _Recorder:
             check_video_name(outputs.claim(film, is_signed, set_aside=wishes.annotated is True))
         if wishes.prefix is not None:
             pattern = f"{glob.escape(os.fspath(wishes.prefix))}_{'[0-9]' * 8}.jpg"
-            for still in {_still(wishes.prefix, 1), *map(Path, glob.glob(pattern))}:
+            self._earlier_stills = set(map(Path, glob.glob(pattern)))
+            for still in {_still(wishes.prefix, 1), *self._earlier_stills}:
                 outputs.claim(still, is_signed)
             self.files.append(f"{os.fspath(wishes.prefix)}_*.jpg")
         json_port, self._picture_port = _open_ports(stack, wishes)
@@ -85,13 +86,13 @@ class _Recorder:
 
     def add(self, frame: Frame) -> None:
         if self._entry_takers:
-            entry = {"frame_id": frame.number, "filename": self._name, "seconds": round(frame.seconds, 3)}
+            entry = {"frame_id": frame.number, "filename": self._video.name, "seconds": round(frame.seconds, 3)}
             entry["objects"] = as_json(frame.detections)
             for take in self._entry_takers:
                 take(entry)
         if self._film or self._picture_port or self._wishes.prefix is not None:
             own = frame._replace(pixels=frame.pixels.copy(), detections=[*frame.detections])  # the caller may draw too
-            most_behind = frames_between_stages(own.pixels) if self._in_batches else 2
+            most_behind = frames_between_stages(own.pixels) if self._video.is_at_hand else 2
             self._painter.begin(functools.partial(self._add_picture, own), most_behind)
 
     def _add_picture(self, frame: Frame) -> None:
@@ -99,9 +100,12 @@ class _Recorder:
         if self._picture_port:
             self._picture_port.send(picture)
         if self._film:
-            self._film.add(picture, frame.seconds)
+            self._film.add(picture, frame.seconds, self._video.pixel_shape())
         if self._wishes.prefix is not None:
-            write_picture(_still(self._wishes.prefix, frame.number), picture)
+            write_picture(still := _still(self._wishes.prefix, frame.number), picture)
+            for earlier in self._earlier_stills - {still}:  # or a longer video's last frames would follow these
+                earlier.unlink(missing_ok=True)
+            self._earlier_stills.clear()
 
 
 def _open_ports(stack: ExitStack, wishes: Wishes) -> tuple["JsonPort | None", "PicturePort | None"]:

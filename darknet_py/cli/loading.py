@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +27,7 @@ def weights_and_rest(cfg: Path, second: str | Path | None, rest: Sequence[str] =
     """A model's name or an exported file has its own weights, and the argument after it may be the next one."""
     if (is_exported(cfg) or named_model(cfg)) and not str(second).endswith(".weights"):
         return None, [*map(str, filter(None, [second])), *rest]
-    if second is None:
+    if second is None or re.match(r"[A-Za-z]{3,}:[/\\]", str(second)):  # an address, of which a Path keeps one slash
         raise click.UsageError("Missing argument 'WEIGHTS'. `darknet-py models` lists the names that need none.")
     return Path(second), list(rest)
 

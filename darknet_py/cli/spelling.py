@@ -37,6 +37,7 @@ _FLAGS = {
     "chart": _Flag(True, "is ignored: a resumed run draws its chart from its log."),
     "s": _Flag(True, refused_by=("demo",), remedy="A live source drops frames by itself.", idle_value="0"),
     "httpposthost": _Flag(True, refused_by=("demo",), remedy="Pipe `--json-lines -` to a program that posts."),
+    "saveweights": _Flag(True, refused_by=("train",), remedy="Write `saveweights = N` in the .data file."),
     "benchmarklayers": _Flag(refused_by=("train",), remedy="`detector test` takes it."),
 }
 _SYNONYMS = {"noshow": "dontshow", "threshold": "thresh"}

@@ -13,7 +13,7 @@ from darknet_py.api.network import Network
 from darknet_py.cli.box_lines import frame_lines
 from darknet_py.cli.loading import STDOUT
 from darknet_py.cli.options import Common
-from darknet_py.support.addresses import is_address
+from darknet_py.support.addresses import is_address, is_camera
 from darknet_py.support.signals import deferred_signals
 
 if TYPE_CHECKING:
@@ -50,14 +50,16 @@ def detect_in_video(common: Common, network: Network, a: "Arguments") -> None:
 def _watch(
     common: Common, network: Network, source: str | int, a: "Arguments", stop: Callable[[], bool]
 ) -> Iterator[str]:
-    is_stream = isinstance(source, str) and is_address(source)  # which may never end, so it is not recorded unasked
+    is_stream = isinstance(source, str) and is_address(source)
+    # What may never end is not recorded unasked. Nor would a script that was written for Darknet expect it.
+    unrecorded = is_stream or (common.as_darknet and is_camera(source))
     prints = (common.as_darknet or a.ext_output or is_stream) and STDOUT not in (a.out, a.json_lines)
     frames = network.detect_video(
         source,
         thresh=a.thresh,
-        out=a.out or not (is_stream or a.json_lines),
+        out=a.out or not (unrecorded or a.json_lines),
         json_lines=a.json_lines,
-        annotated=a.video or a.pictures or not (a.no_pictures or is_stream or a.prefix),
+        annotated=a.video or a.pictures or not (a.no_pictures or unrecorded or a.prefix),
         prefix=a.prefix,
         draw=not a.no_boxes,
         json_port=a.json_port,

@@ -1,6 +1,7 @@
 """The images that int8 takes its ranges from."""
 
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from darknet_py.formats.images import read_image
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.threads import thread_count
 from darknet_py.support.workers import prefetched
+from darknet_py.tasks.detect.tiles import cut
 from darknet_py.tasks.task import FITS, Task
 
 MOST_IMAGES, FEW_IMAGES = 100, 20
@@ -33,9 +35,14 @@ def calibration_images(task: Task, data: Path | None, images: Path | None) -> li
     if count < FEW_IMAGES:
         remark(f"{listing.origin} has only {count} images. int8 cuts off values beyond theirs, so give it more.")
 
-    def fitted(index: int) -> np.ndarray:
-        pixels = read_image(Path(listing.locator(listing.entries[index][1])), task.settings.channels)
-        return FITS[task.fit](pixels, *task.size)
-
     chosen = np.linspace(0, count - 1, min(count, MOST_IMAGES)).round().astype(int).tolist()
-    return list(prefetched(fitted, chosen, threads, threads))
+
+    def views(index: int) -> list[np.ndarray]:
+        pixels = read_image(Path(listing.locator(listing.entries[index][1])), task.settings.channels)
+        if not task.settings.tiles:
+            return [FITS[task.fit](pixels, *task.size)]
+        tiles = [tile for _, tile in cut(pixels, task.size)]
+        return [FITS[task.fit](tile, *task.size) for tile in Random(index).sample(tiles, min(len(tiles), each))]
+
+    each = MOST_IMAGES // len(chosen)
+    return [view for own in prefetched(views, chosen, threads, threads) for view in own]

@@ -17,6 +17,7 @@ from darknet_py.support.errors import DarknetError
 from darknet_py.support.outputs import SIGNATURE
 
 TICK = Fraction(1, 90000)  # seconds
+MOST_TICKS = 65535  # in a second, for MPEG-4
 KEY_SECONDS = 1  # between key frames, and so the most that a killed run loses
 BT601, LIMITED_RANGE = 6, 1  # FFmpeg's codes for what OpenCV converts to
 # An MP4 file is written in fragments, each of which can be played, and becomes a plain one as it is closed.
@@ -50,23 +51,25 @@ class Film:
     """Every frame takes the size of the first, made even as players need it."""
 
     def __init__(self, container: Any, codec: _Codec, rate: Fraction) -> None:
+        rate = rate if codec.keeps_times else 1 / (1 / rate).limit_denominator(MOST_TICKS)
         self._container, self._codec, self._rate = container, codec, rate
         self._tick, self._last, self.count = TICK if codec.keeps_times else 1 / rate, -1, 0
 
-    def _begin(self, width: int, height: int) -> None:
+    def _begin(self, width: int, height: int, pixel_shape: Fraction) -> None:
         self._stream = self._container.add_stream(self._codec.name, self._rate, dict(self._codec.options))
         self._stream.time_base = self._tick
         context = self._stream.codec_context
         context.width, context.height, context.pix_fmt, context.time_base = width, height, "yuv420p", self._tick
         context.colorspace, context.color_range, context.thread_count = BT601, LIMITED_RANGE, codec_threads()
+        context.sample_aspect_ratio = pixel_shape
         self._size, self._key_at = (width, height), 0.0
 
-    def add(self, picture: np.ndarray, seconds: float) -> None:
+    def add(self, picture: np.ndarray, seconds: float, pixel_shape: Fraction = Fraction(1)) -> None:
         av, (height, width) = pyav(), picture.shape[:2]
         if width % 2 or height % 2:
             picture = cv2.copyMakeBorder(picture, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
         if not self.count:
-            self._begin(picture.shape[1], picture.shape[0])
+            self._begin(picture.shape[1], picture.shape[0], pixel_shape)
         if picture.shape[1::-1] != self._size:
             picture = cv2.resize(picture, self._size)
         frame = av.VideoFrame.from_numpy_buffer(cv2.cvtColor(picture, cv2.COLOR_RGB2YUV_I420), "yuv420p")

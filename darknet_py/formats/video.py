@@ -1,6 +1,8 @@
 """The frames of a file, a pipe, a stream or a camera, upright and with their times."""
 
+import errno
 import functools
+import itertools
 import os
 import queue
 import re
@@ -15,7 +17,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from darknet_py.support.addresses import is_address, without_secrets
+from darknet_py.support.addresses import is_address, is_camera, without_secrets
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.support.threads import thread_count
 from darknet_py.support.workers import Job
@@ -23,13 +25,14 @@ from darknet_py.support.workers import Job
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ts", ".mts", ".m2ts"),
     *(".3gp", ".ogv", ".h264", ".h265", ".mjpg", ".mjpeg", ".y4m"),
+    *(".264", ".265", ".hevc", ".nut", ".asf", ".dav", ".mxf", ".vob"),
 }
 USUAL_RATE = Fraction(25)
 OPEN_SECONDS, SILENT_SECONDS = 10, 5  # after which a stream counts as lost
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts to reconnect
 POLL_SECONDS = 0.1
 MOST_FRAMES, MOST_BYTES = 64, 128 << 20  # that wait between two stages
-_TURNS = {1: cv2.ROTATE_90_COUNTERCLOCKWISE, 2: cv2.ROTATE_180, 3: cv2.ROTATE_90_CLOCKWISE}
+PROBE_SECONDS, LONGEST_BURST = 1.5, 30  # a live server sends no more of its past than the second, when it is asked
 
 
 class Shot(NamedTuple):
@@ -57,8 +60,8 @@ def frames_between_stages(frame: np.ndarray) -> int:
 
 def is_video(source: str) -> bool:
     """As opposed to an image or a folder."""
-    is_camera = re.fullmatch(r"/dev/video\d+", source) is not None
-    return source == "-" or is_camera or is_address(source) or os.path.splitext(source)[1].lower() in VIDEO_SUFFIXES
+    suffix = os.path.splitext(source)[1].lower()
+    return source == "-" or is_camera(source) or is_address(source) or suffix in VIDEO_SUFFIXES
 
 
 def _kind_of(source: str | int) -> str:
@@ -79,7 +82,7 @@ def _kind_of(source: str | int) -> str:
 class _Camera:
     """OpenCV finds a camera by its number on every system."""
 
-    live, count = True, None
+    live, count, pixel_shape = True, None, Fraction(1)
 
     def __init__(self, source: str | int, name: str) -> None:
         self._capture = cv2.VideoCapture(source)
@@ -114,29 +117,65 @@ class _Container:
         if stream is None or stream.codec_context is None:
             container.close()
             raise DarknetError(f"{name}: holds no video that can be decoded.")
-        has_end = container.duration is not None or (
-            (container.size or 0) > 0 and container.format.name not in ("hls", "dash")
-        )
-        self.live, self.count = remote and not has_end, stream.frames or None
+        self._packets, self.count, form = container.demux(stream), stream.frames or None, container.format.name
+        has_end = container.duration is not None or ((container.size or 0) > 0 and form not in ("hls", "dash"))
+        may_end = source.lower().startswith("http") and form not in ("hls", "dash") and "jpeg" not in form
+        self.live = remote and not (has_end or (may_end and self._outruns_the_clock()))
+        self.pixel_shape, self._matrix = stream.sample_aspect_ratio or Fraction(1), np.eye(2)
         self.rate = _plausible(stream.guessed_rate or stream.average_rate)
-        self._has_clock = not (self.live and "jpeg" in container.format.name)  # whose times FFmpeg makes up
+        self._has_clock = not (self.live and "jpeg" in form)  # whose times FFmpeg makes up
         stream.codec_context.thread_count = codec_threads()
         # A thread for each frame would add delay.
         stream.codec_context.thread_type = "SLICE" if self.live or kind == "pipe" else "AUTO"
 
+    def _until_closed(self, packets: Iterator[Any]) -> Iterator[Any]:
+        """FFmpeg takes the end of a reply of no stated length for a fault."""
+        try:
+            yield from packets
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            (empty := pyav().Packet()).stream = self._stream  # for the frames that the decoder still holds
+            yield empty
+
+    def _outruns_the_clock(self) -> bool:
+        """Whether a reply of no stated length comes as a file does, and not as it is filmed."""
+        deadline, early, stamps, is_file = time.monotonic() + PROBE_SECONDS, [], [], False
+        self._packets = self._until_closed(self._packets)
+        with suppress(pyav().FFmpegError):
+            for packet in self._packets:
+                early.append(packet)
+                stamps += [packet.dts * packet.time_base] if packet.dts is not None else []
+                is_file = bool(stamps) and stamps[-1] - stamps[0] > LONGEST_BURST
+                if is_file or time.monotonic() > deadline:
+                    break
+            else:
+                is_file = True
+        self._packets = itertools.chain(early, self._packets)
+        return is_file
+
+    def _note_orientation(self, frame: Any) -> None:
+        if (stored := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            self._matrix = np.frombuffer(stored, np.int32).reshape(3, 3)[:2, :2].copy()
+        if _swaps_sides(self._matrix):
+            self.pixel_shape = 1 / self.pixel_shape
+
     def shots(self) -> Iterator[Shot]:
-        av, damaged = pyav(), 0
+        av, damaged, first = pyav(), 0, True
         convert = functools.partial(_upright_rgb, av.video.reformatter.VideoReformatter())
         try:
-            for packet in self._container.demux(self._stream):
+            for packet in self._packets:
                 try:
                     frames = packet.decode()
                 except av.InvalidDataError:
                     damaged, frames = damaged + 1, []
                 for frame in frames:
+                    if first:
+                        self._note_orientation(frame)
+                        first = False
                     stamp = frame.best_effort_timestamp if self._has_clock else None
                     seconds = None if stamp is None else float(stamp * self._stream.time_base)
-                    yield Shot(seconds, functools.partial(convert, frame))
+                    yield Shot(seconds, functools.partial(convert, self._matrix, frame))
         except av.FFmpegError as error:
             if not self.live:
                 raise DarknetError(f"{self._name}: cannot be read to its end ({error.strerror}).") from None
@@ -151,10 +190,18 @@ def _plausible(rate: Fraction | float | None) -> Fraction:
     return Fraction(rate).limit_denominator(1001) if rate and 0.01 < rate < 1000 else USUAL_RATE
 
 
-def _upright_rgb(reformatter: Any, frame: Any) -> np.ndarray:
+def _swaps_sides(matrix: np.ndarray) -> bool:
+    return bool(abs(matrix[0, 1]) > abs(matrix[0, 0]))
+
+
+def _upright_rgb(reformatter: Any, matrix: np.ndarray, frame: Any) -> np.ndarray:
+    """A stored pixel (x, y) is shown at (x, y) @ matrix, which turns by quarters or mirrors."""
     pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-    turns = round(frame.rotation / 90) % 4
-    return cv2.rotate(pixels, _TURNS[turns]) if turns else np.ascontiguousarray(pixels)
+    if _swaps_sides(matrix):
+        pixels, matrix = cv2.transpose(pixels), matrix[::-1]
+    for code, direction in ((1, matrix[0, 0]), (0, matrix[1, 1])):
+        pixels = cv2.flip(pixels, code) if direction < 0 else pixels
+    return np.ascontiguousarray(pixels)
 
 
 class Video:
@@ -169,6 +216,10 @@ class Video:
         self.dropped = 0
         self._closed, self._thread = threading.Event(), threading.Thread(target=self._relay, daemon=True)
         self._waiting = queue.Queue[Shot | BaseException | None](1)
+
+    def pixel_shape(self) -> Fraction:
+        """A pixel's width over its height, once a frame has come."""
+        return self._reader.pixel_shape
 
     def _open(self) -> _Camera | _Container:
         if self._kind == "camera":

@@ -77,7 +77,7 @@ def make_network(
         if s.tiles:
             sizes = (sizes * np.maximum(owners / (s.width, s.height), 1)).clip(max=1)
             views = float(np.maximum(pictures.prod(1) / (s.width * s.height), 1).sum())
-            account.outcome.append(f"The objects are small, so it sees {s.width}x{s.height} tiles at full resolution.")
+            account.outcome.append(f"It sees {s.width}x{s.height} tiles at full resolution, as suits small objects.")
         recipe.set_for_detector(model, min(views, max(len(items), len(sizes))), len(known), bool(like.weights))
     else:
         recipe.set_for_classifier(model, len(items), bool(like.weights))
@@ -88,7 +88,8 @@ def make_network(
         layers = sum(bool(layer.parameters) for layer in engine.model.layers)
         line = f"Kept {inheriting.copy_weights(old, covered, engine, outputs)} of {layers} layers of weights"
         last, accuracy = engine.model.layers[max(outputs)], None
-        if not model.heads and 2 * kept_classes < len(known) and covered >= last.index:
+        same_work = 2 * kept_classes >= max(len(known), like.task.model.classes)  # ImageNet has a daisy by chance
+        if not (model.heads or same_work) and covered >= last.index:
             accuracy = probing.fit_last_layer(engine, last, examples.paths, examples.truth)
         if accuracy is not None:
             trained = recipe.set_fine_tuning(engine, last, len(items), accuracy)

@@ -11,7 +11,7 @@ from darknet_py.heads.region import Region, YoloV1
 from darknet_py.heads.yolo import Yolo
 from darknet_py.layers.layer import Layer, Mode
 from darknet_py.layers.model import Model
-from darknet_py.projects.sizing import Input, choose_input
+from darknet_py.projects.sizing import choose_input
 from darknet_py.support.errors import DarknetError, remark
 from darknet_py.tasks.detect.anchors import find_anchors
 from darknet_py.tasks.task import Task
@@ -97,8 +97,8 @@ def _choose(model: Model, **values: object) -> None:
 
 def set_input(model: Model, pictures: np.ndarray, boxes: np.ndarray) -> Model:
     """Returns the model at a size that suits the data, if it can take one and the user has named none."""
-    net, own = model.cfg.net, Input(model.settings.width, model.settings.height, model.settings.tiles)
-    if not len(boxes) or own.tiles or {"width", "height", "tiles"} & net.overrides.keys():
+    net = model.cfg.net
+    if not len(boxes) or {"width", "height", "tiles"} & net.overrides.keys():
         return model
     width, height, tiles = choose_input(model, pictures, boxes)
     try:

@@ -22,8 +22,16 @@ class UnreachableError(DarknetError):
     """A model's files could not be fetched."""
 
 
+def _models_folder() -> Path:
+    return storage.cache_folder() / "models"
+
+
 def folder_of(model: Published) -> Path:
-    return storage.cache_folder() / "models" / model.name
+    return _models_folder() / model.name
+
+
+def is_published(cfg: Path) -> bool:
+    return cfg.is_relative_to(_models_folder())
 
 
 def is_fetched(model: Published) -> bool:
@@ -57,6 +65,8 @@ def _download(model: Published, file: Download) -> Path:
     folder, name = folder_of(model), file.address.rpartition("/")[2]
     mirror = os.environ.get("DARKNET_PY_MIRROR", "").rstrip("/")
     address = f"{mirror}/{name}" if mirror else file.address
+    if mirror and not mirror.lower().startswith(("http://", "https://")):
+        raise DarknetError(f"DARKNET_PY_MIRROR must start with http:// or https://. Files can be copied into {folder}.")
     if not (folder / name).exists():
         remark(f"Fetching {address}, once.")
     pooch.get_logger().setLevel(logging.ERROR)
@@ -67,6 +77,8 @@ def _download(model: Published, file: Download) -> Path:
         wrong = f"{address} is not the published file, whose digest is {file.digest}, and was not kept."
         raise DarknetError(f"{wrong} {way_on}") from None
     except OSError as error:  # which those of requests are too
+        if (folder / name).exists():
+            raise DarknetError(f"{folder / name} lacks the published digest, {file.digest}. Replace it.") from None
         cause = getattr(getattr(error, "response", None), "reason", None) or error.strerror or "no connection"
         raise UnreachableError(f"{address} cannot be fetched ({cause}). {way_on}") from None
 
@@ -80,7 +92,7 @@ def _from_hub(repository: str, name: str, revision: str | None = None) -> Path:
     except Exception as error:  # its HTTP library's, which changes with its version, pass through
         raise UnreachableError(
             f"{name} of {repository} cannot be fetched from Hugging Face ({type(error).__name__}). Check the name and "
-            f"the connection, set HF_ENDPOINT to a mirror, or copy {storage.cache_folder() / 'models'} from a machine "
+            f"the connection, set HF_ENDPOINT to a mirror, or copy {_models_folder()} from a machine "
             "that has it."
         ) from None
 

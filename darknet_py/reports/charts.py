@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from darknet_py.support.errors import DarknetError
 from darknet_py.tasks.charts import as_png, lettering
 from darknet_py.training.charts import SCORES
 
@@ -30,6 +31,8 @@ def runs_chart(runs: Mapping[str, Mapping[str, np.ndarray]], across: str) -> byt
     """Each run has rows of a place `across` and a value, under the log's keys."""
     titles = {"average_loss": "training loss, smoothed", **SCORES, "rate": "rate"}
     keys = [key for key in titles if any(len(series[key]) for series in runs.values())]
+    if not keys:
+        raise DarknetError("These logs hold no loss, score or rate to draw.")
     figure = Figure((9, 1 + 2.4 * len(keys)), layout="constrained")
     panels = figure.subplots(len(keys), sharex=True, squeeze=False)[:, 0]
     for key, axes in zip(keys, panels, strict=True):

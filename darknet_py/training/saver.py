@@ -55,7 +55,7 @@ class Saver:
         """The saves of one iteration may wait in line. Those of an earlier one are finished first."""
         learner, engine = self._learner, self._engine
         if state.iteration != learner.iteration:
-            self.finish()
+            self._wait()  # and say nothing yet, since this save may be for a closed stdout
         state.iteration, state.adam_steps, state.loss_scale = learner.iteration, learner.adam_steps, learner.scale.value
         arrays = {name: memory.read(0, engine.model.floats) for name, memory in learner.state.items()}
         averages = (
@@ -75,9 +75,12 @@ class Saver:
 
     def finish(self) -> None:
         """After a fault too, nothing is left writing."""
+        self._wait()
+        self.poll()
+
+    def _wait(self) -> None:
         for job in self._under_way:
             job.wait()
-        self.poll()
 
     def _write(self, snapshot: _Snapshot) -> list[Path]:
         (tag, values, averaged, seen, unhealthy, state), engine, source = snapshot, self._engine, self._job.source

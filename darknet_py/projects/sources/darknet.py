@@ -1,12 +1,14 @@
 """What `train` itself reads: a .data file, or a folder of class folders."""
 
 import os
+import re
 from pathlib import Path
 
 from darknet_py.datasets.source import Source, open_data_file, open_source, read_listing
 from darknet_py.formats.data import DataFile, class_name
 from darknet_py.formats.labels import find_labels
 from darknet_py.formats.paths import subfolders
+from darknet_py.formats.text import read_bytes
 from darknet_py.projects.sources.records import Choices, Reading, Record, split_named_in
 from darknet_py.projects.sources.yolo import MovedLocator, listed_records, read_labels, require_same_order
 from darknet_py.support.errors import raise_all
@@ -35,6 +37,12 @@ def read_data_file(path: Path, working_directory: str, by_class: bool, choices: 
     return read_labels(reading, lambda _: names, choices.rows or source.rows)
 
 
+def may_hold_boxes(file: str | Path) -> bool:
+    """As opposed to a caption, which has words and few numbers."""
+    text = read_bytes(Path(file))
+    return len(re.findall(rb"\d+", text)) >= 4 or not re.search(rb"[A-Za-z]", text)
+
+
 def lists_boxes(path: Path) -> bool:
     """Whether a .data file is a detector's. If its images cannot be found, reading it as one will say so."""
     if "labels" in (data := DataFile(path)):
@@ -43,7 +51,7 @@ def lists_boxes(path: Path) -> bool:
     file = open_data_file(data, by_class=False).location("train")
     entries, locate = read_listing(file).entries, MovedLocator(file, "")
     images = [locate(name) for _, name in entries[:: len(entries) // SAMPLED + 1]]
-    return any(map(find_labels, images)) or not any(map(os.path.isfile, images))
+    return any(map(may_hold_boxes, filter(None, map(find_labels, images)))) or not any(map(os.path.isfile, images))
 
 
 def _with_classes(reading: Reading, source: Source) -> Reading:

@@ -60,7 +60,7 @@ def has_boxes(path: Path) -> bool:
         return path.suffix.lower() in (".json", ".xml", ".yaml", ".yml") or darknet.lists_boxes(path)
     files = sorted(entry.path for entry in files_under(os.path.join(path, "")))
     stems = {Path(file).stem for file in files if suffix_of(file) in SUFFIXES}
-    if any(suffix_of(file) == ".txt" and Path(file).stem in stems for file in files):
+    if any(darknet.may_hold_boxes(file) for file in files if suffix_of(file) == ".txt" and Path(file).stem in stems):
         return True
     documents = (read_bytes(Path(file)) for file in files if suffix_of(file) in (".json", ".xml"))
     return any(word in content for content in documents for word in _LABEL_WORDS) or bool(
