@@ -87,7 +87,7 @@ def test_the_limits_of_suppression(kind):
     model, case = recorded("yolo_two_heads", f"nms_kind={kind}")
 
     def rows(*options):
-        run_cli("export", *model, "model.onnx", "--nms", *options)
+        run_cli("export", *model, "model.onnx", "--nms", "--thresh", 0.25, *options)  # as it was recorded
         return final_rows(run_onnx(case["input"]))
 
     every, kept = (pairs(case[key][:, :4], case[key][:, 5:]) for key in ("detections", f"detections_{kind}"))
