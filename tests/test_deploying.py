@@ -102,7 +102,7 @@ def test_a_published_detector_gives_detects_boxes(shared):
     network, photos = Network.load(*model, "cpu", precision="fp32"), sorted((shared / "data/photos").glob("*.jpg"))
     found = run_onnx(np.stack([resizing.stretch(read_image(p), *network.size).transpose(2, 0, 1) for p in photos]))
     assert found["count"].sum() > len(photos)
-    for index, detections in enumerate(network.detect(photos)):
+    for index, detections in enumerate(network.detect(photos, thresh=0.24)):
         np.testing.assert_allclose(final_rows(found, index), as_rows(detections), **CLOSE)
 
 
