@@ -1,4 +1,4 @@
-# make run | test | test-platforms | test-exports | lint | bench | gpu-check | gpu-bundle | demo-detector
+# make run | test | test-thorough | test-platforms | lint | bench | gpu-check | gpu-bundle | demo-detector
 # The first use sets up .venv.
 PYTHON ?= python3
 BIN := .venv/bin
@@ -9,7 +9,7 @@ endif
 
 SAMPLE := backup/embedded-sample
 
-.PHONY: run test test-platforms test-exports lint bench gpu-check gpu-bundle demo-detector
+.PHONY: run test test-thorough test-platforms lint bench gpu-check gpu-bundle demo-detector
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -29,14 +29,14 @@ run: .venv/has-product
 	$(BIN)/darknet-py test cfg/jnet19.cfg $(SAMPLE)/jnet19_final.weights
 
 test: .venv/has-test
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m "not thorough"
+
+test-thorough: .venv/has-test
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal -m thorough
 
 # Under Wine and qemu: see docs/platforms.md. For one of them: make test-platforms SYSTEMS=windows
 test-platforms: .venv/has-test
 	$(BIN)/python tests/platforms/run.py $(SYSTEMS)
-
-test-exports: .venv/has-test
-	$(BIN)/pytest --quiet tests/slow_exports.py
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 from darknet_py import Network
@@ -95,3 +96,9 @@ def write_video(name, frames):
 def short_id(cfg):
     """Its sections, for -k. pytest would only number a long text."""
     return "-".join(re.findall(r"\[(\w+)\]", cfg))
+
+
+def quickly(count, cases):
+    """Parameters of which `make test` runs the first `count`, and `make test-thorough` the rest."""
+    rows = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [pytest.param(*row, marks=[pytest.mark.thorough] * (index >= count)) for index, row in enumerate(rows)]

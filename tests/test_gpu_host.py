@@ -14,7 +14,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from emulation import EmulatedDevice, emulated, kernel_names, stand_in_driver
-from helpers import run_cli, write_cfg
+from helpers import quickly, run_cli, write_cfg
 from projects import make_project
 
 from darknet_py import DarknetError
@@ -32,7 +32,9 @@ SUPPORTED = {75, 80, 86, 90}
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("architecture", "precision"), [(90, "fp32"), (75, "fp16"), (80, "fp16"), (90, "bf16")])
+@pytest.mark.parametrize(
+    ("architecture", "precision"), quickly(1, [(90, "bf16"), (90, "fp32"), (75, "fp16"), (80, "fp16")])
+)
 def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, precision):
     write_sources(tmp_path)
     options = ["--cubin", "--keep", "-Werror=all-warnings", "-Xptxas=-v", f"-arch=sm_{architecture}"]
@@ -170,6 +172,7 @@ def test_the_self_check_reaches_every_kernel(checked, precision):
         ("bf16", ("halves()[at] = pack_pair(value, 0.0f)", "halves()[at] = pack_pair(value, 0.0f) & 0x7fff")),
     ],
 )
+@pytest.mark.thorough
 def test_the_self_check_refuses_a_wrong_kernel(checked, precision, edit):
     with pytest.raises(DarknetError, match="fails its self-check"):
         checked(EmulatedDevice(precision, edit))
@@ -184,6 +187,7 @@ def test_the_self_check_refuses_a_wrong_kernel(checked, precision, edit):
         ("wide accesses", ("uniform(seed, at + i)", "uniform(seed, at)")),
     ],
 )
+@pytest.mark.thorough
 def test_a_wrong_fast_path_is_left_out_with_a_remark(checked, caplog, path, edit):
     device = EmulatedDevice("bf16", edit)
     backend = checked(device)
@@ -221,6 +225,7 @@ def test_a_full_gpu_is_not_held_against_a_fast_path(checked, monkeypatch):
     assert checked(device).fast_paths == device.fast_paths
 
 
+@pytest.mark.thorough
 def test_the_emulation_notices_a_bank_conflict():
     unshuffled = emulated("bf16", ("CHUNKS == 4 ? row / 2 % 4 : row % 8", "0"))
     with pytest.raises(AssertionError, match="status 6"):
@@ -254,6 +259,7 @@ def stand_in(tmp_path, tmp_path_factory):
 
 
 @needs_nvcc
+@pytest.mark.thorough
 def test_real_pycuda_on_a_stand_in_driver(stand_in):
     train = ["-m", "darknet_py", "train", "cfg/fashion.cfg", "--batch", "2", "--max-batches", "4", "--seed", "1"]
     train += ["--precision", "fp32"]
@@ -315,7 +321,9 @@ print(*open("log").read().split())
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("kind", "asked", "used"), [("classifier", "fp16", "fp16"), ("detector", "auto", "bf16")])
+@pytest.mark.parametrize(
+    ("kind", "asked", "used"), quickly(1, [("detector", "auto", "bf16"), ("classifier", "fp16", "fp16")])
+)
 def test_16_bits_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, kind, asked, used):
     with contextlib.chdir(tmp_path):
         make_project(kind)
@@ -329,6 +337,7 @@ def test_16_bits_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, 
 
 
 @needs_nvcc
+@pytest.mark.thorough
 def test_a_driver_that_makes_no_graphs(stand_in):
     # Other architectures make another build, whose failed check no other test will find in the cache.
     verify = "-m", "darknet_py", "verify-dilated", "--device", "cuda", "--arch", "86"
@@ -336,6 +345,7 @@ def test_a_driver_that_makes_no_graphs(stand_in):
 
 
 @needs_nvcc
+@pytest.mark.thorough
 def test_ranks_in_fp16_skip_together_and_refuse_one_in_another_precision(stand_in, tmp_path):
     with contextlib.chdir(tmp_path):
         make_project("detector")

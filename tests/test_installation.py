@@ -38,6 +38,7 @@ def test_a_wheel_has_everything_and_finds_it(tmp_path):
 
 
 @pytest.mark.parametrize(("lanes", "threads"), [("8", "15"), ("4", "1")])
+@pytest.mark.thorough
 def test_other_vector_widths_and_thread_counts(lanes, threads):
     environment = {**os.environ, "DARKNET_PY_LANES": lanes, "DARKNET_PY_THREADS": threads}
     files = [f"tests/test_{name}.py" for name in ("recorded", "convolution", "layers", "int16")]

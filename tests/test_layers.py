@@ -7,7 +7,7 @@ import re
 import numpy as np
 import pytest
 import reference
-from helpers import arrays_of, assert_close, engine_from_text, network_of, nhwc, randomise, short_id
+from helpers import arrays_of, assert_close, engine_from_text, network_of, nhwc, quickly, randomise, short_id
 
 from darknet_py.engine.learner import Learner
 from darknet_py.formulas.activations import ACTIVATIONS
@@ -204,12 +204,12 @@ def random_layers(seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", quickly(5, range(20)))
 def test_random_networks(backend, seed):
     check_against_reference(backend, *random_layers(seed), seed=seed)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", quickly(3, range(10)))
 def test_random_networks_on_cuda_in_fp16(cuda_in, seed):
     check_against_reference(cuda_in("fp16"), *random_layers(seed), seed=seed)
 

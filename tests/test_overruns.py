@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from guards import guarded
-from helpers import short_id
+from helpers import quickly, short_id
 from test_convolution import LARGE, worst_error
 from test_layers import CASES, NEEDS_EVEN_SIDES, check_against_reference, random_layers
 
@@ -24,7 +24,7 @@ def test_layers(backend, monkeypatch, layers, channels):
         check_against_reference(backend, layers, channels, 5, *sides)
 
 
-@pytest.mark.parametrize("seed", range(20, 26))
+@pytest.mark.parametrize("seed", quickly(2, range(20, 26)))
 def test_random_networks(backend, monkeypatch, seed):
     with guarded(monkeypatch):
         check_against_reference(backend, *random_layers(seed), seed=seed)

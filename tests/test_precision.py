@@ -222,6 +222,7 @@ def test_cuda_resumes_exactly_through_skips_and_growth(train_on, monkeypatch):
 
 
 @both_precisions
+@pytest.mark.thorough
 def test_cuda_learns_as_the_cpu_does(train_on, precision):
     images = make_project("classifier", 24)
     words = "--max-batches", 100, "--set", "policy=poly", "--set", "power=1"

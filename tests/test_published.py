@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close, engine_from_file, randomise, run_cli
+from helpers import ROOT, assert_close, engine_from_file, quickly, randomise, run_cli
 
 from darknet_py import DarknetError, Network
 from darknet_py.engine.core import Engine
@@ -25,6 +25,8 @@ from darknet_py.tasks.table import task_for
 
 pytestmark = pytest.mark.usefixtures("here")
 ZOO = Path(os.environ.get("DARKNET_PY_SHARED", "absent")).resolve() / "zoo"
+SMALL_CFGS = sorted([*ZOO.rglob("*tiny*.cfg"), *(ROOT / "cfg").iterdir()])
+LARGE_CFGS = sorted({*ZOO.rglob("*.cfg")} - {*SMALL_CFGS})
 REFUSED = {
     **dict.fromkeys(["crnn.train", "gru", "lstm.train", "rnn", "rnn.train"], "not implemented"),
     **dict.fromkeys(["yolov3-tiny_occlusion_track", "yolov4-tiny_contrastive", "yolo9000"], "not implemented"),
@@ -84,7 +86,7 @@ def test_yolo_fastest_matches_darknet(shared, version, expected):
                 assert min(abs(b["confidence"] - box["confidence"]) for b in near) < 0.02
 
 
-@pytest.mark.parametrize("cfg", sorted([*ZOO.rglob("*.cfg"), *(ROOT / "cfg").iterdir()]), ids=lambda path: path.stem)
+@pytest.mark.parametrize("cfg", quickly(len(SMALL_CFGS), SMALL_CFGS + LARGE_CFGS), ids=lambda path: path.stem)
 def test_every_cfg_passes_check_and_takes_a_step(cpu, cfg):
     if cfg.stem in REFUSED:
         assert REFUSED[cfg.stem] in run_cli("check", cfg, status=1).stderr
@@ -144,7 +146,7 @@ def assert_agrees_with_opencv4(engine, weights, image):
     np.testing.assert_allclose(ours[:, 5:][scored], theirs[:, 5:][scored], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["yolov3", "yolov4", "yolov7-tiny", "darknet53"])
+@pytest.mark.parametrize("name", quickly(1, ["yolov7-tiny", "yolov3", "yolov4", "darknet53"]))
 def test_random_weights_agree_with_opencv4(cpu, shared, name):
     engine, image = engine_from_file(cpu, shared / f"zoo/{name}.cfg"), read_image(shared / "data/photos/dog.jpg")
     for parameter in (p for p in engine.model.parameters if p.role == "bias"):  # objectness starts too low to show

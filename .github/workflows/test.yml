@@ -24,7 +24,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test
+      - run: make test test-thorough
       - run: make lint
 
   # The tests that `make test-platforms` runs under Wine, on the real systems.

@@ -49,4 +49,4 @@ CHOICES = {
 def tests_for(name: str) -> list[str]:
     """As pytest's arguments."""
     unwanted = "cuda or published or ncnn or (a_stopped_run and detector)"
-    return ["-k", f"not ({unwanted})", *(f"tests/{test}" for test in CHOICES[name])]
+    return ["-k", f"not ({unwanted})", "-m", "not thorough", *(f"tests/{test}" for test in CHOICES[name])]

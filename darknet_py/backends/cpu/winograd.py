@@ -279,7 +279,7 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     weights, pack = packed(problem.weights, width, taps_inside=True)
     # Transformed weights are four times as large, or twice in int16. Unless many tiles use them, remaking them beats
     # fetching them. Rounding them again does not.
-    many = total > (MANY_TILES if fixed else MANY_TILES_TRAINING)
+    many = total > (MANY_TILES if fixed or in_int16 else MANY_TILES_TRAINING)
     ahead_of_time = many or g.channels * g.filters <= FEW_WEIGHTS or (in_int16 and fixed)
     # Blocks are sized so that a block's sums, and weights that are remade, stay in an L2 of 1 MB.
     chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)

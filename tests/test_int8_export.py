@@ -1,4 +1,4 @@
-"""`make test-exports`: what int8 costs a published detector. It takes too long for `make test`."""
+"""What int8 costs a published detector."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from darknet_py import Network
 
 
 @pytest.mark.parametrize("calibration", ["coco-sample/valid.txt", "photos"])
+@pytest.mark.thorough
 def test_int8_is_small_and_keeps_the_accuracy(shared, here, calibration):
     model = [shared / f"models/yolo-fastest/yolo-fastest-1.1-xl.{suffix}" for suffix in ("cfg", "weights")]
     run_cli("export", *model, "wide.onnx")
