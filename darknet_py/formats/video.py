@@ -121,7 +121,8 @@ class _Container:
         has_end = container.duration is not None or ((container.size or 0) > 0 and form not in ("hls", "dash"))
         may_end = source.lower().startswith("http") and form not in ("hls", "dash") and "jpeg" not in form
         self.live = remote and not (has_end or (may_end and self._outruns_the_clock()))
-        self.pixel_shape, self._matrix = stream.sample_aspect_ratio or Fraction(1), np.eye(2)
+        self.pixel_shape = stream.sample_aspect_ratio or Fraction(1)
+        self._matrix: np.ndarray = np.eye(2)
         self.rate = _plausible(stream.guessed_rate or stream.average_rate)
         self._has_clock = not (self.live and "jpeg" in form)  # whose times FFmpeg makes up
         stream.codec_context.thread_count = codec_threads()

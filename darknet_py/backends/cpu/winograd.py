@@ -310,7 +310,9 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     yield pack
     if ahead_of_time:
         ready = Tensor.new(panels, chunks, chunk_size(chunk, width) if short else POINTS * weight_plane, fixed=fixed)
-        arguments = arguments._replace(**{"short_taps" if short else "weight_points": Floats(ready)})
+        arguments = (
+            arguments._replace(short_taps=Floats(ready)) if short else arguments._replace(weight_points=Floats(ready))
+        )
         scratch = spare + short * (9 * chunk * width + POINTS * weight_plane)
         yield Launch(winograd_weights.over(panels * chunks, arguments, scratch), [weights, ready], fixed)
         arguments = arguments._replace(weights=Floats())
