@@ -23,7 +23,7 @@ SMALL_SET = 2000  # images. Below this, more steps of fewer images learn faster
 # For set_adam_rate: a detector from random or pretrained weights, or ones that know some of its classes; a classifier.
 FRESH_STEP, STEP, KEPT_STEP, TUNING_STEP = 0.055, 0.03, 0.006, 0.008
 SUITED = 0.85  # the top-1 accuracy from which frozen features suit the data
-FEW_CLASSES = 3  # more make a detector's run longer, up to three times
+FEW_CLASSES = 3  # more make a detector's run longer, up to four times
 MOSAIC_SHARE = 0.7  # of a run. The rest sees whole pictures, as inference will
 YOLO_LOSS = {"iou_loss": "ciou", "iou_normalizer": 0.2, "iou_thresh": 0.25, "objectness_iou": 1, "jitter": 0.1}
 
@@ -131,7 +131,7 @@ def set_length(model: Model, iterations: int) -> None:
 def set_for_detector(model: Model, images: float, classes: int, pretrained: bool) -> None:
     """The images seen grow with the square root of the data: a small set needs many epochs, and a large one few."""
     _choose(model, mosaic=1, mosaic_bound=1)
-    seen = (760 if pretrained else 900) * math.sqrt(images * min(max(classes / FEW_CLASSES, 1), 9))
+    seen = (520 if pretrained else 760) * math.sqrt(images) * min(max(classes / FEW_CLASSES, 1), 4)
     _set_common(model, 8 if images < SMALL_SET else 16, max(seen, 10 * images))
     _choose(model, adam=1, decay=0, bn_momentum=0.97, hue=0.02, saturation=1.2, exposure=1.2)
     for layer in model.layers:
