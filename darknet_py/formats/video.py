@@ -31,7 +31,7 @@ USUAL_RATE = Fraction(25)
 OPEN_SECONDS, SILENT_SECONDS = 10, 5  # after which a stream counts as lost
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 4.0  # seconds between attempts to reconnect
 POLL_SECONDS = 0.1
-MOST_FRAMES, MOST_BYTES = 64, 128 << 20  # that wait between two stages
+MOST_FRAMES, MOST_BYTES = 64, 64 << 20  # that wait between two stages
 PROBE_SECONDS, LONGEST_BURST = 1.5, 30  # a live server sends no more of its past than the second, when it is asked
 
 
