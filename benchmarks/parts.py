@@ -54,8 +54,8 @@ def layer_rows(folder: Path) -> Iterator[tuple[str, str]]:
         (cfg := folder / "layer.cfg").write_text("\n".join(text.split()))
         engine = _engine(cfg)
         engine.infer(np.ones((1, 52, 52, 128), np.float32), [0])
-        ((executable, *_),) = engine._plans.values()
-        took, operations = seconds(executable.stages[0], 50), engine.model.last.operations
+        (plan,) = engine._plans.values()
+        took, operations = seconds(plan.executable.stages[0], 50), engine.model.last.operations
         yield f"layer {title}", f"{1e3 * took:.2f} ms" + f", {1e-9 * operations / took:.0f} GFLOP/s" * bool(operations)
 
 
