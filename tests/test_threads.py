@@ -3,11 +3,14 @@
 import pickle
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
 
 from darknet_py import Network
+from darknet_py.support.workers import Workers
 
 START = """
 import os, signal, threading, time
@@ -70,3 +73,20 @@ def test_a_pickle_needs_no_files(trained, here):
     copy, found = pickle.loads(pickle.dumps(network)), network.detect("pictures/shot1.png")
     assert copy.detect("pictures/shot1.png") == found and found[0].name == "green" and copy.size == (64, 32)
     assert np.array_equal(pickle.loads(pickle.dumps(found))[0].box, found[0].box)
+
+
+def finishes(function):
+    (thread := threading.Thread(target=function, daemon=True)).start()
+    return lambda: (thread.join(20), not thread.is_alive())[1]
+
+
+def test_nobody_waits_for_ever_on_workers_that_are_closed_at_exit():
+    pool, began, may_end = Workers(1), threading.Event(), threading.Event()
+    job = pool.submit(lambda: (began.set(), may_end.wait()))
+    began.wait()
+    waiters = [finishes(job.wait), finishes(pool.close)]
+    time.sleep(0.2)  # until both wait
+    may_end.set()
+    assert all(ended() for ended in waiters)
+    time.sleep(0.2)  # until its thread has gone
+    assert finishes(pool.submit(int).wait)()

@@ -12,6 +12,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -54,7 +55,7 @@ class Job(Generic[Result]):
 
     def wait(self) -> None:
         if not self.done:
-            self._ended.get()
+            self._ended.put(self._ended.get())  # for another thread that waits
 
     def result(self) -> Result:
         self.wait()
@@ -79,6 +80,16 @@ class _Backlog:
             del self._running[thread], job
         self.waiting.put(None)  # for the next thread
 
+    def add(self, job: Job[Any]) -> None:
+        """At exit, a thread that is still at work can come after `close`, when nobody serves."""
+        self.waiting.put(job)
+        if self._closed:
+            with suppress(queue.Empty):
+                while True:
+                    if late := self.waiting.get_nowait():
+                        late.run(cancelled=True)
+            self.waiting.put(None)
+
     def close(self) -> None:
         self._closed = True
         self.waiting.put(None)
@@ -98,7 +109,7 @@ class Workers:
         if self._unstarted > 0:
             _thread.start_new_thread(self._backlog.serve, ())
             self._unstarted -= 1
-        self._backlog.waiting.put(job := Job(functools.partial(function, *arguments)))
+        self._backlog.add(job := Job(functools.partial(function, *arguments)))
         return job
 
 
