@@ -57,14 +57,15 @@ INFERENCE = [  # cfg, batch, and side if not its own
     *((cfg, 1, 0) for cfg in (JNET, V4_TINY, FASTEST)),
     *((ZOO / f"{name}.cfg", 1, 0) for name in ("darknet53", "yolov3", "yolov4")),
     (V4_TINY, 8, 0),
+    (ZOO / "yolov7-tiny.cfg", 1, 0),
+    (FASTEST.with_stem("yolo-fastest-1.1-xl"), 1, 0),
     # Nothing was tuned on these.
     (ZOO / "darknet53.cfg", 8, 0),
     (ZOO / "yolov3.cfg", 1, 320),
     (ZOO / "yolov4.cfg", 1, 352),
     (V4_TINY, 1, 640),
     (FASTEST, 8, 0),
-    (FASTEST.with_stem("yolo-fastest-1.1-xl"), 1, 0),
-    *((ZOO / f"{name}.cfg", 1, 0) for name in ("yolov3-tiny", "yolov7-tiny", "densenet201")),
+    *((ZOO / f"{name}.cfg", 1, 0) for name in ("yolov3-tiny", "densenet201")),
 ]
 
 

@@ -96,7 +96,8 @@ class System:
     def start(self, *words: str) -> subprocess.Popen[bytes]:
         """Wine gives Python no handles for plain files, so all three streams are pipes."""
         own = {"DARKNET_PY_CACHE": self.spelled(self.cache), "DARKNET_PY_THREADS": "2"}
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("DARKNET_PY_")}
+        hosts = "DARKNET_PY_", "OPENBLAS_"  # the second may name the real processor
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(hosts)}
         return subprocess.Popen(
             [*self.python, *words],
             cwd=ROOT,
