@@ -15,6 +15,13 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[2]
 APT_PACKAGES = "qemu-user-static wine wine64"
+CORTEX_A72 = """Features\t: fp asimd evtstrm crc32 cpuid
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x0
+CPU part\t: 0xd08
+CPU revision\t: 3
+"""
 
 
 def program(name: str, *places: str) -> str:
@@ -142,6 +149,11 @@ class Arm(Qemu):
         tags = [*(f"manylinux_2_{minor}_aarch64" for minor in range(17, 37)), "manylinux2014_aarch64"]
         wanted = requirements({"platform_machine": "aarch64"})
         site = wheels(folder / "site", python.name.removeprefix("python"), tags, wanted)
+        # qemu looks in `root` first. With the real processor's description, ONNX Runtime crashes as it is imported.
+        (root / "proc").mkdir(exist_ok=True)
+        (root / "proc/cpuinfo").write_text(
+            "".join(f"processor\t: {n}\n{CORTEX_A72}\n" for n in range(os.cpu_count() or 1))
+        )
         self.use([emulator, "-cpu", "cortex-a72", "-L", str(root)], python, [site])
         self.environment["PYTHONHOME"] = str(root / "usr")
 
