@@ -64,6 +64,14 @@ def test_a_pretrained_classifier_starts_as_a_model_and_stays_one(here):
     ] == ["connected"]
 
 
+@pytest.mark.parametrize(("count", "words"), [(30, "tunes only that"), (9, "classes that they know")])
+def test_a_second_round_keeps_the_gentle_recipe(here, count, words):
+    make_project("classifier", count)
+    first = darknet_py.new("p", like="net.cfg", weights="start.weights", data="pictures")
+    second = darknet_py.new("q", like=first.cfg, weights=first.weights, data="pictures")
+    assert words in str(second.account) and read_cfg(second.cfg).net.flag("adam")
+
+
 def test_names_that_a_general_model_knows_by_chance_do_not_stop_the_fit(here):
     make_project("classifier", 30)
     edit("net.cfg", "output=3", "output=9"), Network.load("net.cfg").save("general.weights")

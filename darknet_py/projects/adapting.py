@@ -21,6 +21,7 @@ from darknet_py.tasks.table import task_for
 from darknet_py.tasks.task import Task
 
 RECENTRING_BATCH, RECENTRING_BATCHES = 8, 32
+FEWEST_TO_FIT = 5  # images of each class, below which the filters that it has are worth more
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ def make_network(
     """`known` has each class's number in the weights, of which `covered` layers were loaded."""
     old, model = like.task.engine, like.task.model
     examples, kept_classes = _examples(items, classes, model), sum(index != recipe.NEW_CLASS for index in known)
+    same_work = 2 * kept_classes >= max(len(known), model.classes)  # ImageNet has a daisy only by chance
+    # Weights that `new` has tuned with Adam would not bear SGD's rate. Their features flatter the images that they saw.
+    tuned = same_work and not model.heads and model.cfg.net.flag("adam")
+    tuned_whole = tuned and not any("stopbackward" in section.options for section in model.cfg.layers[1:])
     sizes = np.zeros((0, 2))
     if model.heads:
         pictures = np.array([item.picture.header.upright_size for item in items])
@@ -88,14 +93,17 @@ def make_network(
         layers = sum(bool(layer.parameters) for layer in engine.model.layers)
         line = f"Kept {inheriting.copy_weights(old, covered, engine, outputs)} of {layers} layers of weights"
         last, accuracy = engine.model.layers[max(outputs)], None
-        same_work = 2 * kept_classes >= max(len(known), like.task.model.classes)  # ImageNet has a daisy by chance
-        if not (model.heads or same_work) and covered >= last.index:
+        refits = not same_work or (tuned and min(examples.class_counts(len(known))) >= FEWEST_TO_FIT)
+        if not model.heads and refits and covered >= last.index:
             accuracy = probing.fit_last_layer(engine, last, examples.paths, examples.truth)
         if accuracy is not None:
-            trained = recipe.set_fine_tuning(engine, last, len(items), accuracy)
+            trained = recipe.set_fine_tuning(engine, last, len(items), 0 if tuned_whole else accuracy)
             _recentre(engine, examples)
             line = f"Fitted the last layer: {accuracy:.0%} top-1 on training images left out. Training tunes {trained}"
         else:
+            if tuned:
+                recipe.set_fine_tuning(engine, last, len(items), 0 if tuned_whole else recipe.SUITED)
+                _recentre(engine := _rebuilt(engine), examples)
             inheriting.temper(engine, outputs, examples.paths)
             if kept_classes:
                 line += f", with the filters of the {kept_classes} classes that they know"
