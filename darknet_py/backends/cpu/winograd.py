@@ -285,7 +285,7 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     chunk = round_up(even_share(g.channels, 128 if ahead_of_time else 64 if total > 24 else 32), LANES)
     most = 24 if g.channels * g.filters <= 64 * 64 else 48 if ahead_of_time else 64
     if in_int16:  # faster products need more tiles for each fetch of a weight, where narrow panels leave room
-        chunk = round_up(even_share(g.channels, int16.RUN // 2 if short else int16.RUN), 2 * LANES)
+        chunk = round_up(even_share(g.channels, int16.RUN // 2), 2 * LANES)  # the transforms magnify rounding
         most *= 2 if width <= 32 else 1
     tiles = even_share(total, most)
     blocks = ceil_div(total, tiles)
