@@ -42,20 +42,29 @@ class Loader:
         threads = max(1, thread_count() - 1)
         size = ceil_div(len(wanted), threads)
         starts = range(0, len(wanted), size)
-        parts = ((iteration, wanted[at : at + size]) for iteration in itertools.count(first) for at in starts)
+        parts = (
+            (iteration, wanted[at : at + size], images, at)
+            for iteration in itertools.count(first)
+            for images in [self._empty(iteration, len(wanted))]
+            for at in starts
+        )
         with closing(prefetched(self._part, parts, 2 * len(starts), threads)) as results:
             while True:
-                images, truths = zip(*itertools.islice(results, len(starts)), strict=True)
-                yield images[0] if len(images) == 1 else np.concatenate(images), list(itertools.chain(*truths))
+                (images, *_), truths = zip(*itertools.islice(results, len(starts)), strict=True)
+                yield images, list(itertools.chain(*truths))
+
+    def _empty(self, iteration: int, count: int) -> np.ndarray:
+        width, height = self._augmenter.input_size(self._seed, iteration)
+        return np.empty((count, height, width, self._augmenter.settings.channels), np.uint8)
 
     def _shuffle(self, epoch: int) -> np.ndarray:
         return np.random.default_rng([self._seed, epoch]).permutation(len(self._examples))
 
-    def _part(self, work: tuple[int, range]) -> tuple[np.ndarray, list[Any]]:
-        (iteration, places), s = work, self._augmenter.settings
-        width, height = self._augmenter.input_size(self._seed, iteration)
-        images, truths = np.empty((len(places), height, width, s.channels), np.uint8), []
-        for slot, place in enumerate(places):
+    def _part(self, work: tuple[int, range, np.ndarray, int]) -> tuple[np.ndarray, list[Any]]:
+        """Fills in some of a batch's images, from the given one on."""
+        (iteration, places, images, first), s = work, self._augmenter.settings
+        (height, width), truths = images.shape[1:3], []
+        for slot, place in enumerate(places, first):
             position = iteration * s.batch + place
             epoch, turn = divmod(position, len(self._examples))
             index, chance = int(self._order(epoch)[turn]), Random(position << 64 | self._seed)
