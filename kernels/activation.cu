@@ -1,5 +1,5 @@
 // Normalisation, activation and 2x2 pooling in one pass. Going back they are recomputed rather than stored.
-// Below, g is the delta before the function. Blocks are Shares of y. Limited by memory bandwidth.
+// Below, g is the delta before the function. Limited by memory bandwidth.
 #include "common.cuh"
 
 struct Activation {
@@ -7,87 +7,117 @@ struct Activation {
     Floats scale, shift, mean;  // may be null
     Floats partials;            // [share][g, g * (x - mean)][channel]
     Floats corrections;         // null, or [p, q][channel]: dx = scale * g + p * (x - mean) + q
-    Values dx;                  // may be x
+    Values dx;                  // may be x. Going forward it is null, or takes the x that won each pool
     int function;
     int pixels, channels;  // of y
-    int pooled_width;      // of y
     int y_pitch;           // from one of its pixels to the next
-};
-
-// The inputs behind V channels of one output pixel, which has 1 or 4 TAPS.
-template <int V, int TAPS>
-struct Block {
-    const Activation& a;
-    int corner;
-    Pack<V> value = {}, chosen = {};  // the largest output, and its x
-    unsigned winners = 0;             // its tap, in two bits for each channel
-
-    __device__ int at(int tap) const { return corner + (tap / 2 * 2 * a.pooled_width + tap % 2) * a.channels; }
-    __device__ bool wins(int tap, int i) const { return TAPS == 1 || (winners >> 2 * i & 3) == unsigned(tap); }
-
-    __device__ Block(const Activation& a, int pixel, int channel, const Pack<V>& scale, const Pack<V>& shift) : a(a) {
-        const int width = a.pooled_width;
-        corner = (TAPS == 1 ? pixel : pixel / width * 4 * width + pixel % width * 2) * a.channels + channel;
-#pragma unroll 1
-        for (int first = 0; first < TAPS; first += 2) {  // a row at a time, to save registers
-            const Pack<V> x[2] = {a.x.load<V>(at(first)), a.x.load<V>(at(first + 1), TAPS > 1)};
-            UNROLLED for (int right = 0; right < (TAPS > 1 ? 2 : 1); right++) {
-                const Pack<V> output = function_value(a.function, affine(x[right], scale, shift));
-                UNROLLED for (int i = 0; i < V; i++) {
-                    if (first + right && !(output[i] > value[i])) continue;
-                    value[i] = output[i], chosen[i] = x[right][i];
-                    winners = (winners & ~(3u << 2 * i)) | (first + right) << 2 * i;
-                }
-            }
-        }
-    }
+    int width;             // of y, if it is pooled
+    Divisor by_width;
 };
 
 enum Direction { FORWARD, SUMS, BACKWARD };
 
-template <int V, int TAPS, Direction DIRECTION>
-__device__ inline void walk(const Activation& a) {
-    const Share own = share_of<V>(a.pixels, a.channels);
-    const int c = own.channel;
+// A thread's V channels. An output pixel has 1 or 4 TAPS.
+template <int V, class Map, int TAPS, Direction DIRECTION>
+struct Activator {
+    using Fetched = decltype(Map{}.template fetch<V>(0));
+
+    const Activation& a;
+    const int c;  // its first channel
+    const Map x = {a.x.tagged}, y = {a.y.tagged}, dx = {a.dx.tagged};
     const Pack<V> scale = a.scale.load_or<V>(1.0f, c), shift = a.shift.load_or<V>(0.0f, c), mean = a.mean.load_or<V>(0.0f, c);
+    const Pack<V> slopes = correction(0), offsets = correction(1);  // which a pool has no registers to keep
     Pack<V> plain = {}, weighted = {};
-#pragma unroll 1
-    for (int pixel = own.first; pixel < own.end; pixel += own.lanes) {
-        Pack<V> g = a.y.load<V>(pixel * a.y_pitch + c, DIRECTION != FORWARD && TAPS == 1);  // on its way beside x
-        const Block<V, TAPS> block(a, pixel, c, scale, shift);
-        if (DIRECTION != FORWARD && TAPS > 1) g = a.y.load<V>(pixel * a.y_pitch + c);
-        if constexpr (DIRECTION == FORWARD) {
-            a.y.store(pixel * a.y_pitch + c, block.value);
-        } else {
-            const Pack<V> slope = function_slope(a.function, affine(block.chosen, scale, shift));
-            UNROLLED for (int i = 0; i < V; i++) {
-                g[i] *= slope[i];
-                plain[i] += g[i];
-                weighted[i] += g[i] * (block.chosen[i] - mean[i]);
-            }
+
+    __device__ Pack<V> correction(int which) const { return a.corrections.load_or<V>(0.0f, which * a.channels + c); }
+
+    __device__ int in_x(int pixel, int tap) const {
+        const int corner = TAPS == 1 ? pixel : 2 * (pixel + pixel / a.by_width * a.width);
+        return (corner + tap / 2 * 2 * a.width + tap % 2) * a.channels + c;
+    }
+
+    __device__ Fetched fetch_x(int pixel, int tap) const { return x.template fetch<V>(in_x(pixel, tap)); }
+    __device__ Fetched fetch_dy(int pixel) const { return y.template fetch<V>(pixel * a.y_pitch + c, DIRECTION != FORWARD); }
+
+    // x_at(tap) gives the inputs of the pixel.
+    template <bool FETCHED, class Taps>
+    __device__ __forceinline__ void use(int function, int pixel, Taps x_at, Fetched dy) {
+        Pack<V> chosen = x_at(0), value = function_value(function, affine(chosen, scale, shift));
+        unsigned winners = 0;  // the tap of the first largest output, in two bits for each channel
+#pragma unroll(FETCHED ? TAPS : 1)
+        for (int tap = 1; tap < TAPS; tap++) {
+            const Pack<V> input = x_at(tap), output = function_value(function, affine(input, scale, shift));
+            UNROLLED for (int i = 0; i < V; i++)
+                if (output[i] > value[i]) value[i] = output[i], chosen[i] = input[i], winners = (winners & ~(3u << 2 * i)) | tap << 2 * i;
         }
-        if constexpr (DIRECTION == BACKWARD) {
-            const Pack<V> p = a.corrections.load_or<V>(0.0f, c), q = a.corrections.load_or<V>(0.0f, a.channels + c);
-            UNROLLED for (int tap = 0; tap < TAPS; tap++) {
-                Pack<V> dx, x = TAPS == 1 ? block.chosen : a.x.load<V>(block.at(tap));  // again, from the cache
-                UNROLLED for (int i = 0; i < V; i++) {
-                    const float correction = a.corrections ? p[i] * (x[i] - mean[i]) + q[i] : 0.0f;
-                    dx[i] = (block.wins(tap, i) ? scale[i] * g[i] : 0.0f) + correction;
-                }
-                a.dx.store(block.at(tap), dx);
+        if constexpr (DIRECTION == FORWARD) {
+            y.store(pixel * a.y_pitch + c, value);
+            if (TAPS > 1 && dx) dx.store(pixel * a.channels + c, chosen);
+            return;
+        }
+        Pack<V> g = dy;
+        const Pack<V> slope = function_slope(function, affine(chosen, scale, shift));
+        UNROLLED for (int i = 0; i < V; i++) {
+            g[i] *= slope[i];
+            plain[i] += g[i];
+            weighted[i] += g[i] * (chosen[i] - mean[i]);
+        }
+        if constexpr (DIRECTION != BACKWARD) return;
+        const Pack<V> p = TAPS == 1 ? slopes : correction(0), q = TAPS == 1 ? offsets : correction(1);
+#pragma unroll(FETCHED ? TAPS : 1)
+        for (int tap = 0; tap < TAPS; tap++) {
+            Pack<V> delta = TAPS == 1 ? chosen : Pack<V>(x_at(tap));
+            UNROLLED for (int i = 0; i < V; i++) {
+                const float corrected = a.corrections ? p[i] * (delta[i] - mean[i]) + q[i] : 0.0f;
+                delta[i] = ((winners >> 2 * i & 3) == unsigned(tap) ? scale[i] * g[i] : 0.0f) + corrected;
             }
+            dx.store(in_x(pixel, tap), delta);
         }
     }
-    if constexpr (DIRECTION == SUMS) write_partials(own, a.partials, a.channels, plain, weighted);
+
+    // The blocks sweep the pixels together. Each sweep starts where the kernel before it ended, since that part is
+    // still in L2. A thread has AT_ONCE pixels on their way or, for the fewest registers, none: it loads as it goes.
+    template <int AT_ONCE>
+    __device__ __forceinline__ void sweep(int function, const Share& own) {
+        const auto pixel = [&](unsigned turn) -> int { return DIRECTION == BACKWARD ? turn : a.pixels - 1 - turn; };
+        const unsigned end = own.end ? a.pixels : 0, step = gridDim.x * own.lanes;
+        unsigned turn = blockIdx.x * own.lanes + own.lane;
+        if constexpr (AT_ONCE > 0) {
+#pragma unroll 1
+            for (; turn + (AT_ONCE - 1) * step < end; turn += AT_ONCE * step) {
+                Fetched xs[AT_ONCE][TAPS], dys[AT_ONCE];
+                UNROLLED for (int i = 0; i < AT_ONCE; i++) {
+                    UNROLLED for (int tap = 0; tap < TAPS; tap++) xs[i][tap] = fetch_x(pixel(turn + i * step), tap);
+                    dys[i] = fetch_dy(pixel(turn + i * step));
+                }
+                UNROLLED for (int i = 0; i < AT_ONCE; i++)
+                    use<true>(function, pixel(turn + i * step), [&](int tap) { return xs[i][tap]; }, dys[i]);
+            }
+        }
+#pragma unroll 1
+        for (; AT_ONCE != 1 && turn < end; turn += step)
+            use<false>(function, pixel(turn), [&](int tap) { return fetch_x(pixel(turn), tap); }, fetch_dy(pixel(turn)));
+    }
+};
+
+// Blocks are Shares of y's channels. The commonest functions have loops of their own, which have no branches.
+template <int V, class Map, int TAPS, Direction DIRECTION>
+__device__ __forceinline__ void walk(const Activation& a) {
+    const Share own = share_of<V>(a.pixels, a.channels);
+    constexpr bool NARROW = sizeof(Map{}.template fetch<V>(0)) <= 8;
+    constexpr int MANY = TAPS > 1 ? NARROW : !NARROW ? 2 : DIRECTION == BACKWARD ? 3 : 4, FEW = TAPS == 1 && NARROW ? 2 : 0;
+    Activator<V, Map, TAPS, DIRECTION> activator = {a, own.channel};
+    if (a.function == formula::LEAKY) activator.template sweep<MANY>(formula::LEAKY, own);
+    else if (TAPS == 1 && a.function == formula::LINEAR) activator.template sweep<MANY>(formula::LINEAR, own);
+    else activator.template sweep<FEW>(a.function, own);
+    if constexpr (DIRECTION == SUMS) write_partials(own, a.partials, a.channels, activator.plain, activator.weighted);
 }
-EACH_WIDTH(activate, Activation, walk<V, 1, FORWARD>)
-// These hold more for each channel. With four channels they fit 64 registers, so that four blocks hide each other's waits.
-#define LEAN(name, ...) TWO_WIDTHS(4, 4, name, Activation, __VA_ARGS__)
-LEAN(activate_sums, walk<V, 1, SUMS>)
-LEAN(activate_backward, walk<V, 1, BACKWARD>)
-LEAN(activate_pooled, walk<V, 4, FORWARD>)
-LEAN(activate_pooled_sums, walk<V, 4, SUMS>)
-LEAN(activate_pooled_backward, walk<V, 4, BACKWARD>)
+// Within 64 registers, four blocks hide each other's waits.
+EACH_KIND(4, activate, Activation, walk, 1, FORWARD)
+EACH_KIND(4, activate_sums, Activation, walk, 1, SUMS)
+EACH_KIND(4, activate_backward, Activation, walk, 1, BACKWARD)
+EACH_KIND(4, activate_pooled, Activation, walk, 4, FORWARD)
+EACH_KIND(4, activate_pooled_backward, Activation, walk, 4, BACKWARD)
 
 // Adds to dgamma and dshift, and gives the corrections. Any of those may be null, like `coefficients`, which are from
 // norm_coefficients. Blocks: (1, share of the channels).

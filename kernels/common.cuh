@@ -12,24 +12,38 @@ constexpr int THREADS = 256;  // in every block
 #define KERNEL KERNEL_WITH(1)
 
 // Makes two kernels of a function template of V, the values that a thread takes at a time: name, and name_wide.
-#define TWO_WIDTHS(WIDTH, BLOCKS, name, Arguments, ...) \
-    KERNEL_WITH(BLOCKS) name(Arguments a) {             \
-        constexpr int V = 1;                            \
-        __VA_ARGS__(a);                                 \
-    }                                                   \
-    KERNEL_WITH(BLOCKS) name##_wide(Arguments a) {      \
-        constexpr int V = WIDTH;                        \
-        __VA_ARGS__(a);                                 \
-    }
-#define EACH_WIDTH(...) TWO_WIDTHS(WIDE, 1, __VA_ARGS__)
+#define EACH_WIDTH(name, Arguments, function)      \
+    KERNEL name(Arguments a) { function<1>(a); } \
+    KERNEL name##_wide(Arguments a) { function<WIDE>(a); }
+
+// The same for the busiest kernels, whose templates also take the type of their maps. Wide is four channels here,
+// which leaves registers for more pixels.
+#define ON_ANY_MAPS(BLOCKS, name, Arguments, function, ...)                        \
+    KERNEL_WITH(BLOCKS) name(Arguments a) { function<1, Values, __VA_ARGS__>(a); } \
+    KERNEL_WITH(BLOCKS) name##_wide(Arguments a) { function<4, Values, __VA_ARGS__>(a); }
+#if PRECISION  // and a third, name_halves, for maps that are all halves
+#define EACH_KIND(BLOCKS, name, Arguments, function, ...)       \
+    ON_ANY_MAPS(BLOCKS, name, Arguments, function, __VA_ARGS__) \
+    KERNEL_WITH(BLOCKS) name##_halves(Arguments a) { function<4, Halves, __VA_ARGS__>(a); }
+#else
+#define EACH_KIND ON_ANY_MAPS
+#endif
+
+// Divides a number that is not negative with one multiplication. See `divisor` in darknet_py/backends/cuda/calls.py.
+struct Divisor {
+    unsigned multiplier, shift;
+};
+
+__device__ inline int operator/(int number, Divisor by) { return __umulhi(2u * number, by.multiplier) >> by.shift; }
 
 // Tap (a, b) of output (i, j) reads input row i * stride_y + origin_y + a * step_y, and likewise for columns.
-// The same fields as Geometry in darknet_py/plan/correlation.py.
+// The fields of Geometry in darknet_py/plan/correlation.py, and two more.
 struct Geometry {
     int images, in_height, in_width, out_height, out_width;
     int groups, channels, filters;  // channels and filters of one group
     int taps_y, taps_x, stride_y, stride_x, origin_y, origin_x, step_y, step_x;
     int in_pitch;  // values from one input pixel to the next
+    Divisor by_out_height, by_out_width;
 };
 
 struct Pixel {
@@ -39,6 +53,11 @@ struct Pixel {
 __device__ inline Pixel pixel_at(int index, int height, int width) {
     const int line = index / width;
     return {line / height, line % height, index % width};
+}
+
+__device__ inline Pixel output_pixel(const Geometry& g, int index) {
+    const int line = index / g.by_out_width, image = line / g.by_out_height;
+    return {image, line - image * g.out_height, index - line * g.out_width};
 }
 
 __device__ inline bool inside(const Geometry& g, int row, int column) {
@@ -110,6 +129,7 @@ __device__ inline void write_partials(const Share& own, Floats partials, int cha
 // And this adds up the block's share of the partials' shares, for one channel to a thread.
 __device__ inline Pack<2> add_partials(const Share& own, const float* __restrict__ partials, int channels) {
     Pack<2> sums = {};
+#pragma unroll 8
     for (int share = own.first; share < own.end; share += own.lanes)
         UNROLLED for (int i = 0; i < 2; i++) sums[i] += partials[(2 * share + i) * channels + own.channel];
     return column_sums(sums, own.columns);

@@ -63,7 +63,7 @@ __device__ inline void contract_each(const Contraction& c) {
     const Axis at = offsets_at(c.kept, index);
     write_sums(c, at.y, sum_terms<V>(c, at, 0, 1));
 }
-EACH_WIDTH(contract, Contraction, contract_each<V>)
+EACH_WIDTH(contract, Contraction, contract_each)
 
 // One block for each output, for a few long sums.
 template <int V>
@@ -72,4 +72,4 @@ __device__ inline void contract_together(const Contraction& c) {
     const Pack<V> sums = column_sums(sum_terms<V>(c, at, threadIdx.x, THREADS), 1);
     if (threadIdx.x == 0) write_sums(c, at.y, sums);
 }
-EACH_WIDTH(contract_long, Contraction, contract_together<V>)
+EACH_WIDTH(contract_long, Contraction, contract_together)

@@ -14,27 +14,42 @@ KERNEL pad_channels(Values x, Values y, int pixels, int pitch, int groups, int c
     y.store(at, values);
 }
 
-// packed[group][tap][padded channel][filter, padded to WARP_COLUMNS], from master weights with any strides.
-// A thread of the product has columns 8 j + 2 t and the next, for j < 4. Those get filters 8 t + 2 j and the next.
-// Blocks: (square of 32 channels and 32 filters, tap, group). A square passes through shared memory, so that both
-// its reads and its writes are of neighbours.
-KERNEL pack_weights(const float* __restrict__ weights, Values packed, int taps_x, int channels, int padded, int filters,
-                    int row_stride, int column_stride, int group_stride, int channel_stride, int filter_stride) {
-    constexpr int SIDE = WARP_COLUMNS;
-    __shared__ float square[SIDE][SIDE + 1];
-    const int across = ceil_div(filters, SIDE), tap = blockIdx.y, group = blockIdx.z, fast = threadIdx.x % SIDE;
-    const int first_channel = blockIdx.x / across * SIDE, first_filter = blockIdx.x % across * SIDE;
-    weights += tap / taps_x * row_stride + tap % taps_x * column_stride + group * group_stride;
-    for (int slow = threadIdx.x / SIDE; slow < SIDE; slow += THREADS / SIDE) {
-        const int c = filter_stride == 1 ? slow : fast, f = filter_stride == 1 ? fast : slow;
+// packed[group][tile][tap][padded channel][filter of the tile], from master weights with any strides.
+struct Packing {
+    const float* weights;
+    Values packed;
+    int blocks;  // [group][tap][square of 32 channels and 32 filters]
+    int taps_x, taps, channels, padded, filters, tile_filters;
+    int row_stride, column_stride, group_stride, channel_stride, filter_stride;
+    int aligned;  // as in TensorConvolution
+};
+
+constexpr int PACKINGS = 16;  // in one launch
+struct Packings {
+    Packing each[PACKINGS];
+};
+
+// A square passes through shared memory, so that both its reads and its writes are of neighbours.
+KERNEL pack_weights(Packings all) {
+    __shared__ float square[BAND][BAND + 1];
+    int which = 0, block = blockIdx.x;
+    while (block >= all.each[which].blocks) block -= all.each[which++].blocks;
+    const Packing a = all.each[which];
+    const int tiles = ceil_div(a.filters, a.tile_filters), across = tiles * a.tile_filters / BAND, squares = ceil_div(a.padded, BAND) * across;
+    const int matrix = block / squares, tap = matrix % a.taps;
+    const int first_channel = block % squares / across * BAND, first_filter = block % across * BAND;
+    const float* weights = a.weights + tap / a.taps_x * a.row_stride + tap % a.taps_x * a.column_stride + matrix / a.taps * a.group_stride;
+    UNROLLED for (int turn = 0; turn < BAND * BAND / THREADS; turn++) {
+        const int fast = threadIdx.x % BAND, slow = (turn * THREADS + threadIdx.x) / BAND;
+        const int c = a.filter_stride == 1 ? slow : fast, f = a.filter_stride == 1 ? fast : slow;
         const int channel = first_channel + c, filter = first_filter + f;
-        square[c][f] = channel < channels && filter < filters ? weights[channel * channel_stride + filter * filter_stride] : 0.0f;
+        square[c][f] = channel < a.channels && filter < a.filters ? weights[channel * a.channel_stride + filter * a.filter_stride] : 0.0f;
     }
     __syncthreads();
-    const int source = fast % 8 / 2 * 8 + fast / 8 * 2 + fast % 2;
-    for (int c = threadIdx.x / SIDE; c < min(SIDE, padded - first_channel); c += THREADS / SIDE) {
-        const int row = (group * gridDim.y + tap) * padded + first_channel + c;
-        packed.store(row * across * SIDE + first_filter + fast, square[c][source]);
-    }
+    const int c = threadIdx.x / 8, first = threadIdx.x % 8 * 4;
+    Pack<4> values;
+    UNROLLED for (int i = 0; i < 4; i++) values[i] = square[c][filter_in_band(first + i, a.aligned)];
+    const int row = ((matrix / a.taps * tiles + first_filter / a.tile_filters) * a.taps + tap) * a.padded + first_channel + c;
+    if (first_channel + c < a.padded) Halves{a.packed.tagged}.store(row * a.tile_filters + first_filter % a.tile_filters + first, values);
 }
 #endif

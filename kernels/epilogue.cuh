@@ -16,11 +16,11 @@ __device__ inline int output_offset(const Output& out, Pixel p) {
 }
 
 __device__ inline int output_offset(const Geometry& g, const Output& out, int index) {
-    return output_offset(out, pixel_at(index, g.out_height, g.out_width));
+    return output_offset(out, output_pixel(g, index));
 }
 
 // Writes V neighbouring channels of any number of pixels, and adds up what it wrote.
-template <int V>
+template <int V, class Map = Values>
 struct Finisher {
     const Output& out;
     const int channel;
@@ -31,14 +31,12 @@ struct Finisher {
         : out(out), channel(channel), scale(out.scale.load_or<V>(1.0f, channel)), shift(out.shift.load_or<V>(0.0f, channel)) {}
 
     __device__ void write(int offset, const Pack<V>& values) {
+        const Map target = {out.y.tagged}, addend = {out.addend.tagged};
         Pack<V> y = function_value(out.function, affine(values, scale, shift));
-        if (out.addend) y = affine(y, filled<V>(1.0f), out.addend.load<V>(offset + channel));
-        out.y.store(offset + channel, y);
+        if (addend) y = affine(y, filled<V>(1.0f), addend.template load<V>(offset + channel));
+        target.store(offset + channel, y);
         if (!out.partials) return;
-        UNROLLED for (int i = 0; i < V; i++) {
-            const float stored = out.y.rounded(y[i]);
-            sums[i] += stored;
-            squares[i] += stored * stored;
-        }
+        y = target.rounded(y);
+        sums = affine(y, filled<V>(1.0f), sums), squares = affine(y, y, squares);
     }
 };

@@ -23,14 +23,7 @@ __device__ inline void gather_sums(const NormSums& a) {
     }
     write_partials(own, a.partials, a.channels, sums, squares);
 }
-EACH_WIDTH(norm_sums, NormSums, gather_sums<V>)
-
-// Makes fewer shares of many: one for each block along x.
-KERNEL fold_partials(const float* __restrict__ partials, float* __restrict__ folded, int channels, int shares) {
-    const Share own = share_of<1>(shares, channels);
-    const Pack<2> totals = add_partials(own, partials, channels);
-    if (own.leads) UNROLLED for (int i = 0; i < 2; i++) folded[(2 * blockIdx.x + i) * channels + own.channel] = totals[i];
-}
+EACH_WIDTH(norm_sums, NormSums, gather_sums)
 
 // y[scale, shift, mean, 1 / deviation][channel], from the partials or, with no shares, from the rolling statistics.
 // The sums are measured from `pivots`, or from 0 if that is null. Blocks: (1, share of the channels).

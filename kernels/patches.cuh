@@ -19,7 +19,7 @@ __device__ inline Pixel corner_of(const Geometry& g, Pixel output) {
 }
 
 __device__ inline Pixel corner_of(const Geometry& g, int index) {
-    return corner_of(g, pixel_at(index, g.out_height, g.out_width));
+    return corner_of(g, output_pixel(g, index));
 }
 
 __device__ inline int offset_of(const Geometry& g, Pixel input) {

@@ -19,7 +19,7 @@ __device__ inline void drop(const Dropping& a) {
         values[i] *= formula::uniform(seed, at + i) < a.probability ? 0.0f : 1.0f / (1.0f - a.probability);
     a.y.store(at, values);
 }
-EACH_WIDTH(dropout, Dropping, drop<V>)
+EACH_WIDTH(dropout, Dropping, drop)
 
 struct Conversion {
     const unsigned char* x;
@@ -35,4 +35,4 @@ __device__ inline void convert(const Conversion& a) {
     UNROLLED for (int i = 0; i < V; i++) values[i] = a.x[at + i] * (1.0f / 255.0f);
     a.y.store(at, values);
 }
-EACH_WIDTH(bytes_to_floats, Conversion, convert<V>)
+EACH_WIDTH(bytes_to_floats, Conversion, convert)

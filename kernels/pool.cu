@@ -7,6 +7,7 @@ struct Pooling {
     Values chosen;  // may be null going forward
     Values addend;  // of dx: may be null, or dx
     Geometry g;
+    Divisor by_channels, by_in_height, by_in_width, by_stride_y, by_stride_x;
 };
 
 // y = the first maximum among the taps inside the image.
@@ -15,18 +16,19 @@ __device__ inline void take_maximum(const Pooling& a) {
     const Geometry& g = a.g;
     const int at = element<V>(g.images * g.out_height * g.out_width * g.channels);
     if (at < 0) return;
-    const Pixel corner = corner_of(g, at / g.channels);
+    const int pixel = at / a.by_channels, channel = at - pixel * g.channels;
+    const Pixel corner = corner_of(g, pixel);
     Pack<V> best = filled<V>(-3.4028234e38f), winner = filled<V>(-1.0f);
     for (int down = max(0, -corner.row); down < min(g.taps_y, g.in_height - corner.row); down++)
         for (int across = max(0, -corner.column); across < min(g.taps_x, g.in_width - corner.column); across++) {
-            const Pack<V> x = patch_values<V>(g, a.x, corner, {down, across, at % g.channels});
+            const Pack<V> x = patch_values<V>(g, a.x, corner, {down, across, channel});
             UNROLLED for (int i = 0; i < V; i++)
                 if (x[i] > best[i]) best[i] = x[i], winner[i] = float(down * g.taps_x + across);
         }
     a.y.store(at, best);
     if (a.chosen) a.chosen.store(at, winner);
 }
-EACH_WIDTH(pool, Pooling, take_maximum<V>)
+EACH_WIDTH(pool, Pooling, take_maximum)
 
 // y = the median, which at the border is the centre tap.
 KERNEL median(Pooling a) {
@@ -55,16 +57,17 @@ __device__ inline void hand_back(const Pooling& a) {
     const Geometry& g = a.g;
     const int at = element<V>(g.images * g.in_height * g.in_width * g.channels);
     if (at < 0) return;
-    const Pixel p = pixel_at(at / g.channels, g.in_height, g.in_width);
-    const int row = p.row - g.origin_y, column = p.column - g.origin_x;  // from the first window's start
+    const int pixel = at / a.by_channels, line = pixel / a.by_in_width, image = line / a.by_in_height;
+    const int row = line - image * g.in_height - g.origin_y;  // from the first window's start
+    const int column = pixel - line * g.in_width - g.origin_x;
     Pack<V> total = a.addend.load_or<V>(0.0f, at);
-    for (int i = max(0, row - g.taps_y + g.stride_y) / g.stride_y; i < min(g.out_height, row / g.stride_y + 1); i++)
-        for (int j = max(0, column - g.taps_x + g.stride_x) / g.stride_x; j < min(g.out_width, column / g.stride_x + 1); j++) {
-            const int output = ((p.image * g.out_height + i) * g.out_width + j) * g.channels + at % g.channels;
+    for (int i = max(0, row - g.taps_y + g.stride_y) / a.by_stride_y; i < min(g.out_height, row / a.by_stride_y + 1); i++)
+        for (int j = max(0, column - g.taps_x + g.stride_x) / a.by_stride_x; j < min(g.out_width, column / a.by_stride_x + 1); j++) {
+            const int output = ((image * g.out_height + i) * g.out_width + j - pixel) * g.channels + at;
             const float tap = float((row - i * g.stride_y) * g.taps_x + column - j * g.stride_x);
             const Pack<V> chosen = a.chosen.load<V>(output), dy = a.y.load<V>(output);
             UNROLLED for (int k = 0; k < V; k++) total[k] += chosen[k] == tap ? dy[k] : 0.0f;
         }
     a.x.store(at, total);
 }
-EACH_WIDTH(pool_backward, Pooling, hand_back<V>)
+EACH_WIDTH(pool_backward, Pooling, hand_back)

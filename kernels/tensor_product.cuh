@@ -1,128 +1,141 @@
-// A block's piece of a matrix product on the tensor cores: halves in, float sums out.
+// A block's pieces of a matrix product on the tensor cores: halves in, float sums out.
 // Tiles stream through shared memory in a ring of stages, several of which are on their way while one is multiplied.
 #pragma once
 
-#include "common.cuh"
+#include "tensor_tile.cuh"
 
-constexpr int TERMS = 32;         // in a stage
-constexpr int CHUNK = 8;          // halves in one copy, and in one row of an 8x8 matrix
-constexpr int WARP_COLUMNS = 32;  // of the product: four of the instruction's 16x8 pieces, side by side
+constexpr int BAND = 32;  // columns of the product: four of the instructions' 16x8 pieces, side by side
 
-// Where a chunk lies in its tensor. One that is not wanted is zeros, and may have any offset.
-struct Source {
-    unsigned offset;
-    bool wanted;
+// A thread has eight columns of a band: 8 j + 2 t and the next, for j < 4. Where the output takes wide accesses, the
+// weights are so ordered that those are neighbouring filters.
+__device__ inline int filter_in_band(int column, bool aligned) {
+    return aligned ? column % 8 / 2 * 8 + column / 8 * 2 + column % 2 : column;
+}
+
+// The fields of Tiling in darknet_py/backends/cuda/tilings.py, which lists those in use.
+template <bool WARPGROUPS_, int M_, int N_, int TERMS_, int STAGES_, int LAG_, bool CACHED_>
+struct Tiling {
+    static constexpr bool WARPGROUPS = WARPGROUPS_, CACHED = CACHED_;
+    static constexpr int M = M_, N = N_, TERMS = TERMS_, STAGES = STAGES_, LAG = LAG_;
 };
 
-// A matrix of halves in shared memory. Each row's chunks are shuffled so that eight rows use eight sets of banks.
-template <int ROWS, int COLUMNS>
-struct Tile {
-    static constexpr int CHUNKS = COLUMNS / CHUNK;
-    // A thread copies one chunk in each of up to COPIES rows.
-    static constexpr int ROW_STEP = THREADS / CHUNKS, COPIES = (ROWS + ROW_STEP - 1) / ROW_STEP;
-    uint4 chunks[ROWS * CHUNKS];
-
-    __device__ static int own_column() { return threadIdx.x % CHUNKS * CHUNK; }
-    __device__ static int own_row(int copy) { return threadIdx.x / CHUNKS + copy * ROW_STEP; }
-
-    __device__ static unsigned place(unsigned row, unsigned column) {  // in bytes
-        return 16 * (row * CHUNKS + (column / CHUNK ^ (CHUNKS == 4 ? row / 2 % 4 : row % 8)));
-    }
-
-    // `down` is a multiple of 8, and `across` has no bit in common with the column of `start`, which is a place.
-    __device__ uint4* at(unsigned start, int down, int across = 0) {
-        return reinterpret_cast<uint4*>(reinterpret_cast<char*>(chunks + down * CHUNKS) + (start ^ 2 * across));
-    }
-    __device__ uint4* own_chunk(int copy) { return at(place(own_row(0), own_column()), copy * ROW_STEP); }
-
-    __device__ static bool has(int copy) { return ROWS % ROW_STEP == 0 || own_row(copy) < ROWS; }
-
-#if HAS_ASYNC_COPIES
-    struct Transit {};
-    __device__ void fetch(Transit&, int copy, const unsigned short* tensor, Source source) {
-        if (has(copy)) copy_async(own_chunk(copy), tensor + source.offset, source.wanted);
-    }
-    __device__ void land(const Transit&) {}
-#else
-    struct Transit {  // the chunks wait in registers while another stage is multiplied
-        uint4 chunks[COPIES];
-    };
-    __device__ void fetch(Transit& transit, int copy, const unsigned short* tensor, Source source) {
-        transit.chunks[copy] = has(copy) && source.wanted ? *reinterpret_cast<const uint4*>(tensor + source.offset) : uint4{};
-    }
-    __device__ void land(const Transit& transit) {
-        UNROLLED for (int copy = 0; copy < COPIES; copy++)
-            if (has(copy)) *own_chunk(copy) = transit.chunks[copy];
-    }
-#endif
-};
-
-// B: the rows from `first` to `end` of a plain matrix at matrix[start], with zeros after them and from column `columns` on.
-struct Rows {
-    const unsigned short* matrix;
-    int start, pitch, first, end, columns;
-};
-
-// sums[M][N] = A @ B. The tiles of B are [term][N]. Those of A are [M][term] or, if TRANSPOSED, [term][M].
-template <int M, int N, bool TRANSPOSED>
+// sums[M][N] += A @ B. The tiles of B are [term][N]. Those of A are [M][term] or, if TRANSPOSED, [term][M].
+// Operands say where this thread's chunks of a stage are, with in_a(copy) and in_b(copy), which are called
+// for each copy in turn. Their step() then moves on to the next stage, which may belong to the next product.
+template <class T, bool TRANSPOSED>
 struct Product {
+    static constexpr int M = T::M, N = T::N, TERMS = T::TERMS, STAGES = T::STAGES;
     using TileA = Tile<TRANSPOSED ? TERMS : M, TRANSPOSED ? M : TERMS>;
     using TileB = Tile<TERMS, N>;
     struct Stage {
         TileA a;
         TileB b;
     };
-    static constexpr int STAGES = 4 * sizeof(Stage) <= 48 << 10 ? 4 : 3;  // within what any block may have
-    static constexpr int WARPS_ACROSS = N / WARP_COLUMNS, WARPS_DOWN = THREADS / 32 / WARPS_ACROSS;
-    static constexpr int PIECES_DOWN = M / WARPS_DOWN / 16;
+    static constexpr int AHEAD = STAGES - 1 - T::LAG;  // stages on their way
+    static constexpr int BANDS = T::WARPGROUPS ? N / BAND : 1;  // that a warp has
+    static constexpr int WARPS_ACROSS = N / BAND / BANDS, WARPS_DOWN = THREADS / 32 / WARPS_ACROSS;
+    static constexpr int PIECES_DOWN = M / WARPS_DOWN / 16, ROWS = 2 * PIECES_DOWN;  // that a thread has
 
-    // [piece down][piece across][2 * lower + right] is row(piece down, lower) and column(piece across) + right.
-    float sums[PIECES_DOWN][4][4] = {};
+    float sums[PIECES_DOWN][4 * BANDS][4];
+    int current = 0;  // stage
+    const unsigned warpgroup = T::WARPGROUPS ? same_in_warp(threadIdx.x / 128) : 0;
+
+    // Of this thread's ROWS rows, and its eight columns in each band.
+    __device__ float& sum(int row, int band, int column) { return sums[row / 2][4 * band + column / 2][row % 2 * 2 + column % 2]; }
+    __device__ static int row(int own) { return piece_row(own / 2) + own % 2 * 8 + lane() / 4; }
+    __device__ static int band_column(int band) { return (threadIdx.x / 32 % WARPS_ACROSS + band) * BAND; }
+    __device__ static int column_in_band(int own) { return own / 2 * 8 + lane() % 4 * 2 + own % 2; }
 
     __device__ static int lane() { return threadIdx.x % 32; }
     __device__ static int warp_down() { return threadIdx.x / 32 / WARPS_ACROSS; }
-    __device__ static int warp_row() { return warp_down() * PIECES_DOWN * 16; }
-    __device__ static int warp_column() { return threadIdx.x / 32 % WARPS_ACROSS * WARP_COLUMNS; }
-    __device__ static int row(int piece, int lower) { return warp_row() + 16 * piece + 8 * lower + lane() / 4; }
-    __device__ static int column(int piece) { return warp_column() + 8 * piece + lane() % 4 * 2; }
+    __device__ static int piece_row(int piece) {
+        return 16 * (T::WARPGROUPS ? piece * WARPS_DOWN + warp_down() : warp_down() * PIECES_DOWN + piece);
+    }
 
-    // next_in_a(copy, k) gives the Source of this thread's chunk of the terms from k. It is called for each in turn.
-    template <class Next>
-    __device__ void run(Stage (&stages)[STAGES], const unsigned short* a, Next next_in_a, const Rows& b) {
+    __device__ static Stage& stage(int index) { return reinterpret_cast<Stage*>(block_memory())[index]; }
+    __device__ static float* spare_memory() { return reinterpret_cast<float*>(&stage(STAGES)); }
+
+    template <class Visit>
+    __device__ void each_sum(Visit visit) {
+        UNROLLED for (int i = 0; i < PIECES_DOWN; i++)
+            UNROLLED for (int j = 0; j < 16 * BANDS; j++) visit(sums[i][j / 4][j % 4]);
+    }
+    __device__ void clear() { each_sum([](float& sum) { sum = 0.0f; }); }
+
+    template <class Operands>
+    __device__ void start(Operands& operands) {
+#pragma unroll 1
+        for (int ahead = 0; ahead < AHEAD; ahead++) fill(stage(ahead), operands, [] {});
+    }
+
+    // Adds the next `count` stages to the sums, and at least one.
+    template <class Operands>
+    __device__ void add(Operands& operands, int count) {
+        pin_sums();
+#pragma unroll 1
+        do {
+            Stage &whole = stage(current), &spent = stage(current + AHEAD - (current + AHEAD >= STAGES ? STAGES : 0));
+            current = current + 1 == STAGES ? 0 : current + 1;
+            wait_for_copies<AHEAD - 1>();
+            multiply(whole, spent, operands);
+        } while (--count > 0);
+#if HAS_WARPGROUPS
+        if constexpr (T::WARPGROUPS) wait_for_products<0>();
+#endif
+        pin_sums();
+    }
+
+    __device__ void finish() { wait_for_copies<0>(); }  // the last stages are zeros, which must land before the block ends
+
+private:
+    template <class Operands, class Work>
+    __device__ void fill(Stage& stage, Operands& operands, Work meanwhile) {
         typename TileA::Transit of_a;
         typename TileB::Transit of_b;
-        const int b_end = TileB::own_column() < b.columns ? b.end - TileB::own_row(0) : 0;
-        const unsigned b_start = b.start + TileB::own_row(0) * b.pitch + TileB::own_column();
-        const auto fetch = [&](Stage& stage, int k) {
-            UNROLLED for (int copy = 0; copy < TileA::COPIES; copy++) stage.a.fetch(of_a, copy, a, next_in_a(copy, k));
-            UNROLLED for (int copy = 0; copy < TileB::COPIES; copy++) {
-                const unsigned offset = unsigned(k + copy * TileB::ROW_STEP) * b.pitch + b_start;
-                stage.b.fetch(of_b, copy, b.matrix, {offset, k + copy * TileB::ROW_STEP < b_end});
-            }
-            commit_copies();
-        };
-        const auto land = [&](Stage& stage) { stage.a.land(of_a), stage.b.land(of_b); };
-        UNROLLED for (int ahead = 0; ahead < STAGES - 1; ahead++) fetch(stages[ahead], b.first + ahead * TERMS), land(stages[ahead]);
-        // A whole turn of the ring is unrolled, so that a stage's place is a constant in each instruction.
-        for (int k = b.first; k < b.end;)
-            UNROLLED for (int current = 0; current < STAGES; current++, k += TERMS) {
-                if (k >= b.end) break;
-                Stage& spent = stages[(current + STAGES - 1) % STAGES];
-                wait_for_copies<STAGES - 2>();
-                __syncthreads();  // the current stage is whole, and nobody still reads the spent one
-                fetch(spent, k + (STAGES - 1) * TERMS);
-                UNROLLED for (int term = 0; term < TERMS; term += 16) add_sixteen(stages[current], term);
-                land(spent);
-            }
-        wait_for_copies<0>();  // the last stages are zeros, which must not land on the space's next use
+        UNROLLED for (int i = 0; i < TileA::COPIES; i++) stage.a.template fetch<T::CACHED>(of_a, i, operands.in_a(i));
+        UNROLLED for (int i = 0; i < TileB::COPIES; i++) stage.b.template fetch<T::CACHED>(of_b, i, operands.in_b(i));
+        commit_copies();
+        meanwhile();
+        stage.a.land(of_a), stage.b.land(of_b);
+        operands.step();
+    }
+
+    // After the barrier, one stage is whole and nobody still reads the spent one.
+    template <class Operands>
+    __device__ void multiply(Stage& whole, Stage& spent, Operands& operands) {
+        if constexpr (!T::WARPGROUPS) {
+            __syncthreads();
+            fill(spent, operands, [&] { UNROLLED for (int term = 0; term < TERMS; term += 16) add_sixteen(whole, term); });
+        } else {
+#if HAS_WARPGROUPS
+            publish_copies();
+            __syncthreads();
+            begin_products();
+            UNROLLED for (int term = 0; term < TERMS; term += 16)
+                UNROLLED for (int i = 0; i < PIECES_DOWN; i++) {
+                    const int first = 128 * i + 64 * warpgroup;
+                    const auto a = TRANSPOSED ? whole.a.descriptor(term, first) : whole.a.descriptor(first, term);
+                    start_product<TRANSPOSED>(sums[i], a, whole.b.descriptor(term, 0));
+                }
+            commit_products();
+            fill(spent, operands, [] {});
+            wait_for_products<T::LAG>();
+#endif
+        }
+    }
+
+    __device__ void pin_sums() {
+#if HAS_WARPGROUPS
+        if constexpr (T::WARPGROUPS) each_sum([](float& sum) { pin(sum); });
+#endif
     }
 
     __device__ void add_sixteen(Stage& stage, int term) {
         unsigned a[4], b[2][4];
         const int down = lane() % 16, across = lane() / 16 * 8;  // the four matrices go down first, then across
-        const unsigned in_b = TileB::place(down, warp_column() + across);
-        const unsigned in_a = TRANSPOSED ? TileA::place(across + down % 8, warp_row() + down / 8 * 8)
-                                         : TileA::place(warp_row() + down, across);
+        const unsigned in_b = TileB::place(down, band_column(0) + across);
+        const unsigned in_a = TRANSPOSED ? TileA::place(across + down % 8, piece_row(0) + down / 8 * 8)
+                                         : TileA::place(piece_row(0) + down, across);
         UNROLLED for (int j = 0; j < 2; j++) load_matrices<true>(b[j], stage.b.at(in_b, term, 16 * j));
         UNROLLED for (int i = 0; i < PIECES_DOWN; i++) {
             load_matrices<TRANSPOSED>(a, TRANSPOSED ? stage.a.at(in_a, term, 16 * i) : stage.a.at(in_a, 16 * i, term));

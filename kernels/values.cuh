@@ -36,19 +36,45 @@ __device__ inline Pack<V> rotated(Pack<V> pack, float last) {
     return pack;
 }
 
-// A tensor's address, plus 1 if it holds halves. It may be null.
-template <bool MAY_BE_HALVES>
+// packs[index], chosen without indexing registers.
+template <int V, int COUNT>
+__device__ inline Pack<V> picked(const Pack<V> (&packs)[COUNT], int index) {
+    Pack<V> pack = packs[0];
+    UNROLLED for (int other = 1; other < COUNT; other++) {
+        const Pack<V> values = packs[other];
+        UNROLLED for (int i = 0; i < V; i++) pack[i] = other == index ? values[i] : pack[i];
+    }
+    return pack;
+}
+
+// Four halves as they were loaded. They take half the registers of the Pack that they become.
+struct Narrow {
+    uint2 pairs;
+    __device__ operator Pack<4>() const { return {widen(pairs.x), widen(pairs.x >> 16), widen(pairs.y), widen(pairs.y >> 16)}; }
+};
+
+enum Holding { FLOATS, HALVES, EITHER };
+
+// A tensor's address, plus 1 if it holds halves. It may be null. Code that knows which it holds is shorter.
+template <Holding HOLDS>
 struct Address {
     char* tagged;
 
     __device__ explicit operator bool() const { return tagged; }
-    __device__ bool has_halves() const { return MAY_BE_HALVES && reinterpret_cast<size_t>(tagged) & 1; }
+    __device__ bool has_halves() const { return HOLDS == EITHER ? reinterpret_cast<size_t>(tagged) & 1 : HOLDS == HALVES; }
     __device__ float* floats() const { return reinterpret_cast<float*>(tagged); }
     __device__ unsigned short* halves() const { return reinterpret_cast<unsigned short*>(tagged - 1); }
     __device__ float operator[](int at) const { return load<1>(at)[0]; }
 
-    // What a store and a load would make of it.
-    __device__ float rounded(float value) const { return has_halves() ? widen(pack_pair(value, 0.0f)) : value; }
+    // What a store and a load would make of them.
+    template <int V>
+    __device__ Pack<V> rounded(Pack<V> pack) const {
+        UNROLLED for (int i = 0; i < V; i += 2) {
+            const unsigned pair = pack_pair(pack[i], pack[(i + 1) % V]);
+            if (has_halves()) pack[i] = widen(pair), pack[(i + 1) % V] = widen(pair >> 16);
+        }
+        return pack;
+    }
 
     // Zeros unless `wanted`. It selects rather than branches, so that several loads can be on their way at once.
     template <int V>
@@ -58,10 +84,10 @@ struct Address {
             const unsigned short half = wanted && has_halves() ? halves()[at] : 0;
             const float whole = wanted && !has_halves() ? floats()[at] : 0.0f;
             pack[0] = has_halves() ? widen(half) : whole;
-        } else if constexpr (V == 4 && MAY_BE_HALVES) {
+        } else if constexpr (V == 4 && HOLDS != FLOATS) {
             const uint2 half = wanted && has_halves() ? *reinterpret_cast<const uint2*>(halves() + at) : uint2{};
-            pack = Address<false>{tagged}.load<V>(at, wanted && !has_halves());
-            if (has_halves()) pack = {widen(half.x), widen(half.x >> 16), widen(half.y), widen(half.y >> 16)};
+            pack = Address<FLOATS>{tagged}.load<V>(at, wanted && !has_halves());
+            if (has_halves()) pack = Narrow{half};
         } else {
             const uint4* start = reinterpret_cast<const uint4*>(has_halves() ? tagged - 1 + 2ll * at : tagged + 4ll * at);
             const uint4 first = wanted ? start[0] : uint4{}, second = V > 4 && wanted && !has_halves() ? start[1] : uint4{};
@@ -70,6 +96,13 @@ struct Address {
                 pack[i] = has_halves() ? widen(words[i / 2] >> i % 2 * 16) : __uint_as_float(words[i]);
         }
         return pack;
+    }
+
+    // Like load, for values that wait a while to be used.
+    template <int V>
+    __device__ auto fetch(int at, bool wanted = true) const {
+        if constexpr (V == 4 && HOLDS == HALVES) return Narrow{wanted ? *reinterpret_cast<const uint2*>(halves() + at) : uint2{}};
+        else return load<V>(at, wanted);
     }
 
     template <int V>
@@ -100,5 +133,6 @@ struct Address {
     }
 };
 
-using Values = Address<PRECISION != 0>;
-using Floats = Address<false>;
+using Values = Address<PRECISION ? EITHER : FLOATS>;
+using Floats = Address<FLOATS>;
+using Halves = Address<HALVES>;

@@ -27,18 +27,23 @@ KERNEL yolo_loss(formula::YoloPass a) {
     if (threadIdx.x == 0) UNROLLED for (int i = 0; i < 5; i++) a.totals_[(image * gridDim.x + blockIdx.x) * 5 + i] = totals[i];
 }
 
-// As Sift in darknet_py/plan/primitives.py. The rows are only counted if y is null. Blocks: one for each image.
-KERNEL sift(const float* __restrict__ x, const float* limit, float* counts, float* y, int rows, int length, int column) {
+// Which rows Sift keeps: see darknet_py/plan/primitives.py. A thread has one row, of any image.
+KERNEL mark_rows(const float* __restrict__ x, const float* limit, float* __restrict__ passes, int rows, int length, int column) {
+    const int row = element<1>(rows);
+    if (row < 0) return;
+    float spoiled = 0.0f;
+#pragma unroll 8
+    for (int i = 0; i < length; i++) spoiled += formula::count_non_finite(x[row * length + i]);
+    passes[row] = spoiled || x[row * length + column] > *limit;
+}
+
+// Gathers those, or only counts them if y is null. Blocks: one for each image.
+KERNEL sift(const float* __restrict__ x, const float* __restrict__ passes, float* counts, float* y, int rows, int length) {
     __shared__ int kept[THREADS];
     const int share = ceil_div(rows, THREADS), first = threadIdx.x * share, end = min(rows, first + share);
-    x += blockIdx.x * rows * length;
-    const auto passes = [&](int row) {
-        float spoiled = 0.0f;
-        for (int i = 0; i < length; i++) spoiled += formula::count_non_finite(x[row * length + i]);
-        return spoiled || x[row * length + column] > *limit;
-    };
+    x += blockIdx.x * rows * length, passes += blockIdx.x * rows;
     int own = 0;
-    for (int row = first; row < end; row++) own += passes(row);
+    for (int row = first; row < end; row++) own += int(passes[row]);
     kept[threadIdx.x] = own;
     __syncthreads();
     int before = 0;
@@ -49,9 +54,10 @@ KERNEL sift(const float* __restrict__ x, const float* limit, float* counts, floa
     }
     for (unsigned image = 0; image < blockIdx.x; image++) before += int(counts[image]);
     for (int row = first; own && row < end; row++) {
-        if (!passes(row)) continue;
+        if (!passes[row]) continue;
         float* target = y + before++ * (length + 1);
         target[0] = row;
+#pragma unroll 8
         for (int i = 0; i < length; i++) target[1 + i] = x[row * length + i];
     }
 }

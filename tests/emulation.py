@@ -13,7 +13,7 @@ import pytest
 
 from darknet_py.backends.cpu.backend import HostMemory
 from darknet_py.backends.cuda.backend import CudaBackend
-from darknet_py.backends.cuda.calls import TENSOR_CORES, THREADS, WIDE_ACCESSES
+from darknet_py.backends.cuda.calls import TENSOR_CORES, THREADS, WARPGROUPS, WIDE_ACCESSES
 from darknet_py.backends.cuda.compiler import kernel_sources, language_options
 from darknet_py.support import storage
 
@@ -72,21 +72,33 @@ def load_library(precision, edit):
         return ctypes.PyDLL(file.name)  # keeps the GIL: one kernel at a time
 
 
+def in_the_worst_order(calls):
+    """A call that is aside runs only when another waits for it."""
+    aside = {}
+    for index, call in enumerate(calls):
+        if call.aside:
+            aside[index] = call
+        else:
+            yield from [aside.pop(other) for other in list(aside) if call.after is not None and other <= call.after]
+            yield call
+    yield from aside.values()
+
+
 class EmulatedDevice:
     name, capacity, processors = "emulated GPU", 16 << 30, 4
 
     def __init__(self, precision="fp32", edit=("", "")):
         self.precision, self.library, self.launched = precision, load_library(precision, edit), set()
-        self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES] * (precision != "fp32")])
+        self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES, WARPGROUPS] * (precision != "fp32")])
 
     def allocate(self, floats):
         return HostMemory(floats)
 
     def bind(self, calls, replay):
         def run():
-            for call in calls:
+            for call in in_the_worst_order(calls):
                 buffer, kernel = struct.pack(call.layout, *call.values), getattr(self.library, f"emulate_{call.kernel}")
-                status = kernel(*call.grid, THREADS, buffer, ctypes.c_size_t(len(buffer)))
+                status = kernel(*call.grid, THREADS, call.shared_bytes, buffer, ctypes.c_size_t(len(buffer)))
                 assert status == 0, f"{call.kernel} ended with status {status}: see emulator/threads.h"
                 self.launched.add(call.kernel)
 

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from darknet_py.api import tools
-from darknet_py.backends.cuda import tensor_cores
+from darknet_py.backends.cuda.tilings import TILINGS
 from darknet_py.engine import verification
 from darknet_py.engine.verification import Case
 
@@ -51,14 +51,15 @@ def test_large_shapes(backend, case):
     assert worst_error(backend, case) < 3e-5
 
 
-@pytest.mark.parametrize("processors", [1, 10000])
-def test_cuda_reaches_every_tile_whatever_the_gpus_size(cuda_in, monkeypatch, processors):
-    backend, tiles, choose = cuda_in("bf16"), set(), tensor_cores._tile
+@pytest.mark.parametrize("processors", [1, 132])
+@pytest.mark.parametrize("tiling", TILINGS, ids=lambda tiling: tiling.name)
+def test_cuda_reaches_every_tile_whatever_the_gpus_size(cuda_in, monkeypatch, tiling, processors):
+    if tiling not in (backend := cuda_in("bf16")).tilings:
+        pytest.skip("needs sm_90")
     monkeypatch.setattr(backend, "processors", processors)
-    monkeypatch.setattr(tensor_cores, "_tile", lambda *sizes: tiles.add(choose(*sizes)) or choose(*sizes))
-    for case in (Case(2, 64, 17, 15, 128, 3, 1, 1, 1, 1), Case(2, 24, 17, 15, 64, 3, 1, 1, 1, 1)):
+    monkeypatch.setattr(backend, "tilings", [tiling])
+    for case in (Case(3, 24, 15, 13, tiling.columns + 8, 3, 1, 1, 1, 1), Case(2, 22, 33, 31, 38, 1, 2, 1, 0, 2)):
         assert worst_error(backend, case) < 3e-5
-    assert tiles >= ({(128, 128), (128, 64), (128, 32)} if processors == 1 else {(64, 64)})
 
 
 @settings(max_examples=150)

@@ -15,16 +15,27 @@ import numpy as np
 import pytest
 from emulation import EmulatedDevice, emulated, kernel_names, stand_in_driver
 from helpers import quickly, run_cli, write_cfg
+from hypothesis import given
+from hypothesis import strategies as st
 from projects import make_project
 
 from darknet_py import DarknetError
-from darknet_py.backends.cuda.architectures import has_tensor_cores, native_targets, parse_targets, usable_targets
+from darknet_py.backends.cuda.architectures import (
+    has_tensor_cores,
+    native_targets,
+    parse_targets,
+    usable_targets,
+    with_warpgroups,
+)
+from darknet_py.backends.cuda.calls import Call, divisor
 from darknet_py.backends.cuda.compiler import Nvcc, language_options, write_sources
+from darknet_py.backends.cuda.lanes import waits
 from darknet_py.engine import devices, exercises, self_check
 from darknet_py.engine.verification import Case, errors_against_reference
 from darknet_py.formats.cfg import read_cfg
 from darknet_py.layers.layer import Mode
 from darknet_py.layers.model import Model
+from darknet_py.plan.tensor import Tensor
 from darknet_py.support.errors import GpuFullError
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -33,16 +44,22 @@ SUPPORTED = {75, 80, 86, 90}
 
 @needs_nvcc
 @pytest.mark.parametrize(
-    ("architecture", "precision"), quickly(1, [(90, "bf16"), (90, "fp32"), (75, "fp16"), (80, "fp16")])
+    ("architecture", "precision"), quickly(1, [("90a", "bf16"), ("90", "fp32"), ("75", "fp16"), ("80", "fp16")])
 )
 def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, precision):
     write_sources(tmp_path)
-    options = ["--cubin", "--keep", "-Werror=all-warnings", "-Xptxas=-v", f"-arch=sm_{architecture}"]
+    options = [
+        "--cubin",
+        "--keep",
+        "-Werror=all-warnings",
+        "-Xptxas=-v",
+        f"-gencode=arch=compute_{architecture},code=sm_{architecture}",
+    ]
     command = ["nvcc", *language_options(precision), *options, "all.cu"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 and "Performance Loss" not in result.stderr, result.stderr
     names = set(re.findall(r"Compiling entry function '(\w+)'", result.stderr))
-    assert names == kernel_names(precision)
+    assert names == {name for name in kernel_names(precision) if architecture == "90a" or "warpgroups" not in name}
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", result.stderr)) == {"0"}
     registers = dict(re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", result.stderr, re.DOTALL))
     assert max(int(count) for name, count in registers.items() if re.match("activate.*(sums|backward)", name)) <= 64
@@ -50,26 +67,30 @@ def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, preci
     assert not [name for name, code in entries.items() if "call.uni" in code]
     half = precision.replace("fp", "f")
     wanted = [
-        f"mma.sync.aligned.m16n8k{16 if architecture >= 80 else 8}.row.col.f32.{half}.{half}.f32",
+        f"mma.sync.aligned.m16n8k{8 if architecture == '75' else 16}.row.col.f32.{half}.{half}.f32",
         "ldmatrix.sync",
     ]
-    wanted += ["cp.async.cg"] * (architecture >= 80)
+    wanted += ["cp.async.c"] * (architecture != "75")
     users = {name for name, code in entries.items() if all(instruction in code for instruction in wanted)}
     assert users == {name for name in names if "_tensor_" in name}
-    assert len(users) == (8 if precision != "fp32" else 0)
+    assert bool(users) == (precision != "fp32")
+    assert {name for name, code in entries.items() if "wgmma" in code} == {
+        name for name in names if "warpgroups" in name
+    }
     if precision != "fp32":
         loops = instructions_for_each_mma(tmp_path / "all.cubin")
-        assert loops["conv_tensor_128x128"] <= 4 and loops["conv_backward_weights_tensor_128x128"] <= 4
+        assert [ratio <= 4 for name, ratio in loops.items() if "_tensor_128x128" in name] == [True, True], loops
 
 
 def instructions_for_each_mma(cubin):
-    """In each kernel's loop, from the machine code."""
+    """In each kernel's innermost loop, from the machine code, without the branch that only a tile's last turn takes."""
     nvdisasm = next(file.locate() for file in metadata.files("nvidia-cuda-nvdisasm") if file.stem == "nvdisasm")
     ratios = {}
     for kernel in subprocess.check_output([nvdisasm, "-c", cubin], text=True).split("\n.text.")[1:]:
         for jump in re.finditer(r"BRA.*\((\.L_\w+)\)", kernel) if "HMMA" in kernel else ():
             loop = kernel[: jump.end()].partition(f"\n{jump[1]}:")[2]
-            if "HMMA" in loop:
+            loop = re.sub(r"(?s)(BRA `\((\.L_\w+)\))(?:(?!HMMA).)*?\n\2:", r"\1", loop)
+            if "HMMA" in loop and kernel.partition(":")[0] not in ratios:
                 ratios[kernel.partition(":")[0]] = len(re.findall(r"/\*[0-9a-f]{4,}\*/", loop)) / loop.count("HMMA")
     return ratios
 
@@ -77,7 +98,7 @@ def instructions_for_each_mma(cubin):
 def test_the_tensor_cores_without_asynchronous_copies():
     """As on sm_75."""
     backend = emulated("fp16", ("#if HAS_ASYNC_COPIES", "#if 0"))
-    backend.processors = 1
+    backend.processors, backend.tilings = 1, [tiling for tiling in backend.tilings if not tiling.warpgroups]
     for case in (
         Case(2, 64, 17, 15, 128, 3, 1, 1, 1, 1),
         Case(2, 24, 9, 15, 64, 3, 2, 1, 1, 1),
@@ -123,9 +144,38 @@ def test_dropped_architectures(caplog):
         parse_targets("80 hopper")
 
 
-def test_the_default_is_the_gpu_present_plus_ptx():
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("80 90", ["sm_80", "sm_90a"]), ("9.0+PTX", ["sm_90a", "compute_90"]), ("90 90a", ["sm_90a"]), ("86", ["sm_86"])],
+)
+def test_sm_90_gets_its_warpgroups(text, expected):
+    assert [code for target in with_warpgroups(parse_targets(text)) for code in target.codes] == expected
+
+
+@given(st.integers(0, 2**31 - 1) | st.integers(2**31 - 99, 2**31 - 1), st.integers(1, 2**31 - 1) | st.integers(1, 999))
+def test_division_by_multiplying(number, by):
+    multiplier, shift = divisor(by)
+    assert -(2**31) <= multiplier < 0
+    for near in (number, number // by * by, max(number // by * by - 1, 0)):
+        assert 2 * near * (multiplier % 2**32) >> 32 + shift == near // by
+
+
+def test_a_lane_waits_only_for_what_it_must():
+    a, b, c, reused = (Tensor.new(8) for _ in range(4))
+    calls = [
+        Call("makes a", (1, 1, 1), (a,), written=(a,)),
+        Call("makes b of a", (1, 1, 1), (a, b), aside=True, written=(b,)),
+        Call("makes c of a", (1, 1, 1), (a, c), aside=True, written=(c,)),
+        Call("reads a", (1, 1, 1), (a,)),
+        Call("reads b", (1, 1, 1), (b,)),
+        Call("overwrites a's end", (1, 1, 1), (reused,), written=(reused,)),
+    ]
+    assert list(waits(calls, {a: 0, b: 64, c: 96, reused: 28}.get)) == [None, 0, None, None, 1, 2]
+
+
+def test_the_default_is_the_gpu_present():
     assert [[t.codes for t in native_targets(n, SUPPORTED)] for n in (86, 120, 61)] == [
-        [("sm_86", "compute_86")],
+        [("sm_86",)],
         [("compute_90",)],
         [],
     ]
@@ -160,7 +210,7 @@ def checked(monkeypatch):
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_the_self_check_reaches_every_kernel(checked, precision):
     assert checked(device := EmulatedDevice(precision)).fast_paths == device.fast_paths
-    unused = {"fp32": {"fold_partials", "find_overflow"}, "bf16": {"find_overflow"}, "fp16": set()}[precision]
+    unused = {"fp32": {"find_overflow"}, "bf16": {"find_overflow"}, "fp16": set()}[precision]
     assert device.launched == kernel_names(precision) - unused
 
 
@@ -181,9 +231,8 @@ def test_the_self_check_refuses_a_wrong_kernel(checked, precision, edit):
 @pytest.mark.parametrize(
     ("path", "edit"),
     [
-        ("tensor cores", ("wait_for_copies<STAGES - 2>", "wait_for_copies<STAGES - 1>")),
-        ("tensor cores", ("__syncthreads();  // the current stage", "//")),
-        ("tensor cores", ("apart < 32", "apart < 16")),
+        ("tensor cores", ("__syncthreads();\n            fill(spent", "fill(spent")),
+        ("warpgroups", ("STRIP == 32 ? 2ull : 1ull", "STRIP == 32 ? 3ull : 1ull")),
         ("wide accesses", ("uniform(seed, at + i)", "uniform(seed, at)")),
     ],
 )
@@ -213,7 +262,7 @@ def test_a_fast_path_that_spoils_the_gpu_is_left_out_next_time(checked):
 
     with pytest.raises(DarknetError, match=r"tensor cores failed: an illegal .* again"):
         checked(Faulting("bf16"))
-    assert checked(Faulting("bf16")).fast_paths == {"wide accesses"}
+    assert checked(Faulting("bf16")).fast_paths == {"wide accesses", "warpgroups"}
 
 
 def test_a_full_gpu_is_not_held_against_a_fast_path(checked, monkeypatch):
@@ -227,9 +276,18 @@ def test_a_full_gpu_is_not_held_against_a_fast_path(checked, monkeypatch):
 
 @pytest.mark.thorough
 def test_the_emulation_notices_a_bank_conflict():
-    unshuffled = emulated("bf16", ("CHUNKS == 4 ? row / 2 % 4 : row % 8", "0"))
+    unshuffled = emulated("bf16", ("STRIP == 32 ? row / 2 % 4 : row % 8", "0"))
+    unshuffled.tilings = [tiling for tiling in unshuffled.tilings if not tiling.warpgroups]
     with pytest.raises(AssertionError, match="status 6"):
         errors_against_reference(unshuffled, Case(1, 8, 4, 4, 8, 1, 1, 1, 0, 1))
+
+
+@pytest.mark.thorough
+def test_the_emulation_notices_a_stage_that_is_refilled_too_soon():
+    hasty = emulated("bf16", ("wait_for_products<T::LAG>", "wait_for_products<T::LAG + 1>"))
+    hasty.tilings = [tiling for tiling in hasty.tilings if tiling.warpgroups]
+    with pytest.raises(AssertionError, match="status 7"):
+        errors_against_reference(hasty, Case(1, 64, 4, 4, 8, 3, 1, 1, 1, 1))
 
 
 def test_a_missing_gpu_or_an_unknown_device_is_an_error():
@@ -299,7 +357,7 @@ def test_two_ranks_through_pinned_buffers_on_a_stand_in_driver(stand_in, tmp_pat
 
 
 @needs_nvcc
-def test_a_step_is_replayed_and_never_lets_the_gpu_run_dry(stand_in, tmp_path):
+def test_a_step_is_replayed_and_keeps_the_gpu_busy_to_its_end(stand_in, tmp_path):
     script = """
 import numpy as np
 from darknet_py import Network
@@ -316,8 +374,8 @@ print(*open("log").read().split())
 """
     *losses, calls = stand_in("-c", script, STAND_IN_LOG="log").stdout.splitlines()
     np.testing.assert_allclose(*np.float64(losses).reshape(2, 4), rtol=1e-4)
-    # Two passes, forward and back, and the update. Each wait has more work queued behind it.
-    assert [call for call in calls.split() if call != "wait"] == ["replay"] * 4 + ["launch"]
+    # Two passes, forward and back, and the update. Each wait but the last has more work queued behind it.
+    assert [call for call in calls.split() if call != "wait"] == ["replay"] * 4 + ["launch", "drain"]
 
 
 @needs_nvcc
@@ -340,7 +398,7 @@ def test_16_bits_from_the_command_line_on_a_stand_in_driver(stand_in, tmp_path, 
 @pytest.mark.thorough
 def test_a_driver_that_makes_no_graphs(stand_in):
     # Other architectures make another build, whose failed check no other test will find in the cache.
-    verify = "-m", "darknet_py", "verify-dilated", "--device", "cuda", "--arch", "86"
+    verify = "-m", "darknet_py", "verify-dilated", "--device", "cuda", "--arch", "80"
     assert "Doing without graph replay" in stand_in(*verify, STAND_IN_NO_GRAPHS="1").stderr
 
 

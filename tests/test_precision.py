@@ -78,7 +78,7 @@ def test_cuda_rounds_each_sum_once_and_normalises_what_it_stored(cuda_in, precis
     normalised = (expected - pixels.mean(0)) / np.sqrt(pixels.var(0) + 1e-5) + 1
     assert_close(executable.read(y), normalised, 2**-8 if precision == "bf16" else 2**-10)
     kernels = [launch.call.kernel for launch in executable._stages[0]]
-    assert any("norm_sums" in kernel for kernel in kernels) == (case.filters == 21)
+    assert not any("norm_sums" in kernel for kernel in kernels)
 
 
 @both_precisions

@@ -9,7 +9,6 @@ import cv2
 from darknet_py.backends.cpu.backend import CpuBackend
 from darknet_py.backends.cuda.architectures import Target, parse_targets
 from darknet_py.backends.cuda.backend import CudaBackend
-from darknet_py.backends.cuda.calls import TENSOR_CORES
 from darknet_py.backends.cuda.device import Gpu
 from darknet_py.engine.self_check import checked_backend
 from darknet_py.jit.simd import INT16_LANES, LANES
@@ -33,7 +32,7 @@ def _open_gpu(index: int | None, targets: list[Target], precision: str, local_ra
         except DarknetError as fault:
             remark(f"Trying fp32, since 16 bits failed: {fault}")
         else:
-            if backend.precision == "fp32" or TENSOR_CORES in backend.fast_paths:
+            if backend.precision == "fp32" or backend.tilings:
                 return backend
     return checked(precision if precision in PRECISIONS else "fp32")
 

@@ -1,5 +1,6 @@
 """Small computations that between them reach every CUDA kernel. Each gives its results by name."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,29 +29,33 @@ class Trial(NamedTuple):
     stride: int = 1
     groups: int = 1
     pooled: bool = False
+    wide_sums: bool = False  # floats, among maps that may be halves
 
 
 TRIALS = (
-    Trial(6, 128, 128, 3),  # tiles of 128x128
-    Trial(14, 24, 64, 3, pooled=True),  # 128x64 and 128x32, with shares of the weight gradient
-    Trial(9, 40, 51, 1, stride=2),  # 64x64, and odd filters
-    Trial(26, 8, 16, 3, groups=2),  # padded groups, and more statistics than there are blocks to fold them
+    Trial(9, 40, 51, 1, stride=2),  # odd filters
+    Trial(12, 8, 16, 3, groups=2),  # padded groups
     Trial(16, 3, 16, 3, pooled=True),
     Trial(12, 24, 24, 5, stride=2, groups=24),
+    Trial(6, 8, 8, 3, groups=8, wide_sums=True),
+    Trial(6, 8, 8, 1, pooled=True, wide_sums=True),
 )
+
+
+TILED = Trial(12, 24, 72, 3, pooled=True)  # for each tiling: several tiles to a block, and several stages to a tile
 
 
 def _run_trial(backend: Backend, trial: Trial) -> list[np.ndarray]:
     """The output and the deltas of a convolution with its batch norm, pools and dropout, after two passes."""
-    graph, (side, channels, filters, size, stride, groups, pooled) = Graph(), trial
+    graph, (side, channels, filters, size, stride, groups, pooled, wide_sums) = Graph(), trial
     shapes = [(IMAGES, side, side, channels), (size, size, channels // groups, filters), *[(filters,)] * 4]
     starts = np.cumsum([0, *(aligned(int(np.prod(shape))) for shape in shapes)]).tolist()
     x, weights, *norm = (Tensor.new(*s, persistent="values", start=at) for s, at in zip(shapes, starts, strict=False))
     side = (side - 1) // stride + 1
-    y = graph.convolve(
+    sums = graph.convolve(
         graph.multiply(x), weights, p.Window(size, size, stride, stride, size // 2, size // 2), side, side
     )
-    y = graph.normalize(y, "leaky", norm, keep=0.5)
+    y = graph.normalize(sums, "leaky", norm, keep=0.5)
     y = graph.pool(y, p.Window(2, 2, 2, 2), side // 2, side // 2) if pooled else y
     y = graph.pool(y, p.Window(3, 3, 1, 1, 1, 1), y.shape[1], y.shape[2])
     seed, picture = Tensor.new(1, dtype=DType.INT32), Tensor.new(*y.shape, dtype=DType.UINT8)
@@ -61,7 +66,7 @@ def _run_trial(backend: Backend, trial: Trial) -> list[np.ndarray]:
     forward = fuse(graph.ops, [output], training=True)
     ops = forward + backward_pass([*forward, p.Seed(output, dy)], [x, weights, *norm[:2]], -1)
 
-    executable = Executable(backend, [ops], [seed, output, picture, means])
+    executable = Executable(backend, [ops], [seed, output, picture, means, *[sums] * wide_sums])
     executable.allocate(arrays := {name: backend.allocate(starts[-1]) for name in ("values", "pending")})
     random = np.random.default_rng(trial)
     arrays["values"].write(0, random.choice(np.array([-2, -1, 1, 2], np.float32), starts[-1]))  # exact in 16 bits
@@ -76,9 +81,9 @@ def _run_trial(backend: Backend, trial: Trial) -> list[np.ndarray]:
     ]
 
 
-def single_layers(backend: Backend) -> dict[str, np.ndarray]:
+def single_layers(backend: Backend, trials: Sequence[Trial] = (*TRIALS, TILED)) -> dict[str, np.ndarray]:
     """For the fast paths. The convolutions' sums are exact in every precision."""
-    results = ((trial, enumerate(_run_trial(backend, trial))) for trial in TRIALS)
+    results = ((trial, enumerate(_run_trial(backend, trial))) for trial in trials)
     return {f"result {index} of {trial}": array for trial, arrays in results for index, array in arrays}
 
 

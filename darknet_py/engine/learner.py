@@ -78,7 +78,7 @@ class Learner:
         `upcoming` gives the next batch if that is ready, to be uploaded while the device works on this one.
         """
         engine, s, n = self.engine, self.engine.settings, self.iteration + 1
-        mini, kind = s.batch // s.subdivisions, (images.shape, images.dtype)
+        mini = s.batch // s.subdivisions
         height, width = images.shape[1:3]
         for at in range(0, len(truth) if engine.model.heads else 0, mini):
             if (boxes := sum(map(len, truth[at : at + mini]))) > self._most_boxes:
@@ -87,7 +87,14 @@ class Learner:
             mini, height, width, images.dtype == np.uint8, self._freezer.at(n), self.scale, self._most_boxes
         )
         plan, executable = self._plan(shape)
-        total, reports = self._add_gradients(plan, executable, images, truth)
+
+        def feed_ahead() -> None:
+            following = upcoming() if self._already_fed is None else None
+            if following and (following[0].shape, following[0].dtype) == (images.shape, images.dtype):
+                plan.feed_images(executable, following[0][:mini])
+                self._already_fed = following[0]
+
+        total, reports = self._add_gradients(plan, executable, images, truth, feed_ahead)
         diagnosis = "" if math.isfinite(total) else self._diagnose(plan, images, truth)
 
         rate, op = learning_rate(s.schedule, n), plan.updater.op
@@ -96,9 +103,7 @@ class Learner:
             executable.send(op.overflow, np.array([self.scale.can_fall and math.isfinite(total), 0], np.float32))
         executable.stages[-1]()
         repairs, overflow = executable.receive(op.repairs), op.overflow and executable.receive(op.overflow)
-        if (following := upcoming()) and (following[0].shape, following[0].dtype) == kind:
-            plan.feed_images(executable, following[0][:mini])
-            self._already_fed = following[0]
+        feed_ahead()
 
         zeroed, replaced = repairs().sum(0, dtype=np.float64).astype(int).tolist()
         skipped = bool(overflow and overflow()[1])
@@ -122,7 +127,7 @@ class Learner:
         return result
 
     def _add_gradients(
-        self, plan: StepPlan, executable: Executable, images: np.ndarray, truth: Truth
+        self, plan: StepPlan, executable: Executable, images: np.ndarray, truth: Truth, meanwhile: Callable[[], None]
     ) -> tuple[float, list[str]]:
         """Returns the batch's cost and the heads' reports. The last backward pass may still be running."""
         s, (forward, *backward, _), places = self.engine.settings, executable.stages, self.places
@@ -140,6 +145,8 @@ class Learner:
                 stage()
                 if done == places.stop:
                     self._sums.begin(bucket)
+            if done == places.stop:
+                meanwhile()
             heads = head_losses()
             costs = [head.cost for head in heads] + [float(wait().sum(dtype=np.float64)) for wait in arrivals]
             # Darknet prints the mean of its heads' costs, and FlowNet the sum over its scales.

@@ -1,7 +1,7 @@
 """A GPU's first use: its plain kernels must agree with the CPU, and each fast path with the plain kernels."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from typing import NamedTuple
 
@@ -30,8 +30,8 @@ AGAINST_PLAIN = {"fp32": Tolerance(np.inf, 1e-4), "bf16": Tolerance(np.inf, 2e-2
 
 def _difference(found: Results, expected: Results, tolerance: Tolerance) -> str:
     """The first result that differs, or ""."""
-    for name, values in expected.items():
-        error, size = (np.linalg.norm(x.ravel(), tolerance.norm) for x in (found[name] - values, values))
+    for name, values in found.items():
+        error, size = (np.linalg.norm(x.ravel(), tolerance.norm) for x in (values - expected[name], expected[name]))
         if not error <= tolerance.fraction * size:
             return f"{name} differs by {error / max(float(size), 1e-30):.1e} of its size"
     return ""
@@ -58,15 +58,24 @@ def checked_backend(device: Device, identity: str) -> CudaBackend:
     return CudaBackend(device, frozenset(sound))
 
 
+def _results(device: Device, path: str) -> Iterator[Results]:
+    """With one fast path, and then with each of its tilings alone."""
+    fast = CudaBackend(device, frozenset([path]))
+    yield exercises.single_layers(fast)
+    for tiling in fast.tilings:
+        fast.tilings, fast.processors = [tiling], 1
+        yield exercises.single_layers(fast, [exercises.TILED])
+
+
 def _fault_of(device: Device, path: str, key: str, plain_results: Callable[[], Results]) -> str:
     """A wrong result is remembered for good. A failure may pass, so it is tried again the next day."""
     today = f"{key}_{date.today()}"
     if (known := storage.recall(today) or storage.recall(key)) is not None:
         return known.decode()
-    expected, fast = plain_results(), CudaBackend(device, frozenset([path]))
-    fast.processors = 1  # so that small problems get large tiles
+    expected = plain_results()
     try:
-        fault = _difference(exercises.single_layers(fast), expected, AGAINST_PLAIN[device.precision])
+        faults = (_difference(found, expected, AGAINST_PLAIN[device.precision]) for found in _results(device, path))
+        fault = next(filter(None, faults), "")
     except GpuFullError:
         raise
     except DarknetError as error:

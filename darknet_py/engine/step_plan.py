@@ -56,7 +56,7 @@ class StepPlan:
         self.costs = [layer.costs for layer in model.layers if layer.costs]
         results = [*self.costs, *(layer.y for layer in model.heads)]
         forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *model.graph.feeds])
-        backward = backward_pass(forward, updater.trained, shape.freeze.backward_from)
+        backward = backward_pass(forward, updater.trained, shape.freeze.backward_from, not engine.backend.apart)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
         results += self._totals.values()
         self.forward, self.backward = prune([forward + model.graph.ops[built:], backward], results)

@@ -10,13 +10,16 @@ from darknet_py.plan.loops import within_limits
 from darknet_py.plan.tensor import Buffer, Tensor
 
 
-def backward_pass(forward: Sequence[p.Primitive], trained: Iterable[Tensor], first_layer: int) -> list[p.Primitive]:
+def backward_pass(
+    forward: Sequence[p.Primitive], trained: Iterable[Tensor], first_layer: int, remakes: bool = True
+) -> list[p.Primitive]:
     """Adds the deltas of the `trained` parameters to the same places in the array "pending".
 
-    Nothing is computed for a tensor that depends on none of them, nor before `first_layer`.
+    Nothing is computed for a tensor that depends on none of them, nor before `first_layer`. With `remakes`, some
+    activations are made again rather than kept.
     """
     forward = [op for op in forward if op.layer >= first_layer]
-    deltas = Deltas(forward, trained)
+    deltas = Deltas(forward, trained, remakes)
     for op in reversed(forward):
         deltas.layer = op.layer
         if rule := _RULES.get(type(op)):
@@ -29,7 +32,7 @@ def backward_pass(forward: Sequence[p.Primitive], trained: Iterable[Tensor], fir
 class Deltas:
     """The delta of each buffer. The first contribution overwrites it, and later ones add."""
 
-    def __init__(self, forward: Sequence[p.Primitive], trained: Iterable[Tensor]) -> None:
+    def __init__(self, forward: Sequence[p.Primitive], trained: Iterable[Tensor], remakes: bool) -> None:
         self.ops: list[p.Primitive] = []
         self.layer = -1
         self.of = {t.buffer: Buffer(t.buffer.size, "pending", t.buffer.start) for t in trained}
@@ -40,7 +43,9 @@ class Deltas:
                 self.wanted.update(tensor.buffer for tensor in op.outputs())
         self.readers = count_readers(op for op in forward if not isinstance(op, p.NormCoefficients))
         self.sums = {op.y.buffer for op in forward if isinstance(op, p.Convolve)}
-        self.activations = {op.y: op for op in forward if isinstance(op, p.Activate) and op.x.buffer in self.sums}
+        self.activations = {
+            op.y: op for op in forward if remakes and isinstance(op, p.Activate) and op.x.buffer in self.sums
+        }
 
     def emit(self, op: p.Primitive) -> None:
         op.layer = self.layer

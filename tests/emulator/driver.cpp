@@ -43,6 +43,12 @@ API cuCtxPopCurrent_v2(void**) { NEEDS_CONTEXT; return depth--, SUCCESS; }
 API cuModuleUnload(void*) { return SUCCESS; }
 API cuFuncSetBlockShape(void*, int, int, int) { return SUCCESS; }
 
+static std::map<void*, unsigned>& shared_limits = *new std::map<void*, unsigned>;
+API cuFuncSetAttribute(void* function, int attribute, int bytes) {  // 64 KB is the most that sm_75 allows
+    NEEDS_CONTEXT;
+    return attribute == 8 && bytes <= 64 << 10 ? (shared_limits[function] = bytes, SUCCESS) : INVALID_VALUE;
+}
+
 API cuModuleLoadDataEx(void** module, const unsigned* image, unsigned, void*, void*) {
     NEEDS_CONTEXT;
     const char* name = *image == 0xBA55ED50 ? (char*)memmem(image, image[2], "kernels in ", 11) : nullptr;  // [2] is its size
@@ -88,6 +94,7 @@ struct Stream {
 struct Event {
     Stream* stream = nullptr;
     size_t place = 0;
+    Graph* capture = nullptr;
 
     void wait() const {
         if (stream) stream->run_to(place);
@@ -100,11 +107,15 @@ static void note(const char* line) {
 
 API cuStreamCreate(Stream** stream, unsigned) { NEEDS_CONTEXT; return *stream = new Stream, SUCCESS; }
 API cuStreamSynchronize(Stream* stream) { NEEDS_CONTEXT; return note("drain"), stream->run_to(stream->queue.size()), SUCCESS; }
-API cuStreamWaitEvent(Stream* stream, Event* event, unsigned) { NEEDS_CONTEXT; return stream->add([then = *event] { then.wait(); }); }
 API cuStreamDestroy_v2(Stream*) { return SUCCESS; }
 API cuEventCreate(Event** event, unsigned) { NEEDS_CONTEXT; return *event = new Event, SUCCESS; }
-API cuEventRecord(Event* event, Stream* stream) { NEEDS_CONTEXT; return *event = {stream, stream->queue.size()}, SUCCESS; }
+API cuEventRecord(Event* event, Stream* stream) { NEEDS_CONTEXT; return *event = {stream, stream->queue.size(), stream->capture}, SUCCESS; }
 API cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
+
+API cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+    NEEDS_CONTEXT;
+    return event->capture ? (stream->capture = event->capture, SUCCESS) : stream->add([then = *event] { then.wait(); });
+}
 
 API cuEventSynchronize(Event* event) {
     NEEDS_CONTEXT;
@@ -128,13 +139,14 @@ API cuMemcpyDtoHAsync_v2(char* target, char* source, size_t bytes, Stream* strea
 API cuMemcpyDtoDAsync_v2(char* target, char* source, size_t bytes, Stream* stream) { return copy(target, source, bytes, stream, true, true); }
 
 // PyCUDA passes the arguments in `extra`: a marker, their buffer, a marker, and a pointer to its size.
-API cuLaunchKernel(int (*kernel)(unsigned, unsigned, unsigned, unsigned, const void*, size_t), unsigned x, unsigned y,
-                   unsigned z, unsigned threads, unsigned, unsigned, unsigned, Stream* stream, void**, void** extra) {
+API cuLaunchKernel(int (*kernel)(unsigned, unsigned, unsigned, unsigned, unsigned, const void*, size_t), unsigned x, unsigned y,
+                   unsigned z, unsigned threads, unsigned, unsigned, unsigned shared, Stream* stream, void**, void** extra) {
     NEEDS_CONTEXT;
+    if (shared > std::max(48u << 10, shared_limits[(void*)kernel])) return INVALID_VALUE;
     const std::string arguments((char*)extra[1], *(size_t*)extra[3]);
     if (!stream->capture) note("launch");
     return stream->add([=] {
-        if (kernel(x, y, z, threads, arguments.data(), arguments.size())) abort();
+        if (kernel(x, y, z, threads, shared, arguments.data(), arguments.size())) abort();
     });
 }
 

@@ -7,10 +7,14 @@
 #include "threads.h"
 
 #define HAS_TENSOR_CORES PRECISION
+#define HAS_WARPGROUPS PRECISION
 #define HAS_ASYNC_COPIES 1  // a test turns this off
 
 struct alignas(16) float4 {
     float x, y, z, w;
+};
+struct alignas(8) float2 {
+    float x, y;
 };
 struct alignas(8) uint2 {
     unsigned x, y;
@@ -19,6 +23,11 @@ struct alignas(16) uint4 {
     unsigned x, y, z, w;
 };
 
+static char* block_memory() { return emulator::block_memory; }
+static unsigned shared_address(const void* place) { return static_cast<const char*>(place) - emulator::block_memory; }
+static unsigned same_in_warp(unsigned value) { return value; }
+static int as_computed(int value, int = 0) { return value; }
+static unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
 #if PRECISION == 2
@@ -61,7 +70,8 @@ void as_a_warp(Operands& own, Work work) {
 
 }  // namespace emulator
 
-static void copy_async(void* target, const void* source, bool wanted) {
+template <bool CACHED>
+void copy_async(void* target, const void* source, bool wanted) {
     if ((size_t(target) | (wanted ? size_t(source) : 0)) % 16) emulator::fault = emulator::MISALIGNED;
     memset(target, 0xff, 16);
     emulator::open_copies[threadIdx.x].push_back({target, wanted ? source : nullptr});
@@ -130,4 +140,76 @@ static float __shfl_xor_sync(unsigned, float value, int mask) {
         for (int lane = 0; lane < 32; lane++) lanes[lane]->taken = lanes[lane ^ lanes[lane]->mask]->given;
     });
     return own.taken;
+}
+
+namespace emulator {
+
+// A wgmma reads its operands both when it starts and when it is waited for, and they must not have changed between.
+struct Product {
+    float* sums;
+    int columns;
+    bool transposed;
+    unsigned long long a, b;
+    std::vector<unsigned short> operands;  // with a warp's first lane: its 16 rows of a, then b
+};
+static std::vector<Product> open_products[MOST_THREADS];
+static std::deque<std::vector<Product>> product_groups[MOST_THREADS];
+
+// The manual's canonical layouts with a swizzle. `outer` is a row of a, or a column of b.
+static unsigned short described(unsigned long long descriptor, bool terms_adjacent, int outer, int term) {
+    const auto field = [&](int bit) { return unsigned(descriptor >> bit & 0x3fff) << 4; };
+    const unsigned leading = field(16), stride = field(32), bytes = 256 >> (descriptor >> 62);
+    const unsigned at = field(0) + (terms_adjacent ? outer / 8 * stride + outer % 8 * bytes + 2 * term
+                                                   : 2 * outer / bytes * leading + 2 * outer % bytes + term / 8 * stride + term % 8 * bytes);
+    return *reinterpret_cast<unsigned short*>(block_memory + (at ^ (at >> 7) % (bytes / 16) << 4));
+}
+
+static std::vector<unsigned short> operands_of(const Product& product, int warp) {
+    std::vector<unsigned short> all;
+    for (int row = 0; row < 16; row++)
+        for (int term = 0; term < 16; term++) all.push_back(described(product.a, !product.transposed, 16 * warp + row, term));
+    for (int column = 0; column < product.columns; column++)
+        for (int term = 0; term < 16; term++) all.push_back(described(product.b, false, column, term));
+    return all;
+}
+
+static void finish(const Product& product, const std::vector<unsigned short>& operands, int lane) {
+    for (int i = 0; i < product.columns / 2; i++) {
+        const unsigned short* row = &operands[16 * (lane / 4 + (i & 2 ? 8 : 0))];
+        const unsigned short* column = &operands[16 * (16 + i / 4 * 8 + lane % 4 * 2 + i % 2)];
+        float sum = 0.0f;
+        for (int term = 0; term < 16; term++) sum += widen(row[term]) * widen(column[term]);
+        product.sums[i] += sum;
+    }
+}
+
+}  // namespace emulator
+
+static void publish_copies() {}
+static void begin_products() {}
+static void pin(float&) {}
+
+template <bool TRANSPOSED, int PIECES>
+void start_product(float (&sums)[PIECES][4], unsigned long long a, unsigned long long b) {
+    auto& product = emulator::open_products[threadIdx.x].emplace_back(emulator::Product{sums[0], 8 * PIECES, TRANSPOSED, a, b});
+    if (threadIdx.x % 32 == 0) product.operands = emulator::operands_of(product, threadIdx.x / 32 % 4);
+}
+
+static void commit_products() {
+    emulator::product_groups[threadIdx.x].emplace_back().swap(emulator::open_products[threadIdx.x]);
+}
+
+template <int PENDING>
+void wait_for_products() {
+    unsigned thread = threadIdx.x;
+    emulator::as_a_warp(thread, [](unsigned** lanes) {
+        auto* groups = emulator::product_groups + *lanes[0];
+        while (groups[0].size() > PENDING) {
+            for (const emulator::Product& product : groups[0].front())
+                if (product.operands != emulator::operands_of(product, *lanes[0] / 32 % 4)) emulator::fault = emulator::OPERANDS_CHANGED;
+            for (int lane = 31; lane >= 0; groups[lane--].pop_front())
+                for (size_t i = 0; i < groups[0].front().size(); i++)
+                    emulator::finish(groups[lane].front()[i], groups[0].front()[i].operands, lane);
+        }
+    });
 }

@@ -28,7 +28,8 @@ static Index threadIdx, blockIdx, gridDim;
 
 namespace emulator {
 
-enum Status { OK, BAD_ARGUMENTS, BAD_GRID, DIVERGENT_BARRIER, DIVERGENT_WARP, MISALIGNED, BANK_CONFLICT };
+enum Status { OK, BAD_ARGUMENTS, BAD_GRID, DIVERGENT_BARRIER, DIVERGENT_WARP, MISALIGNED, BANK_CONFLICT,
+              OPERANDS_CHANGED, SHARED_OVERRUN };
 using WarpWork = void (*)();
 constexpr unsigned MOST_THREADS = 256, STACK_BYTES = (32 << 10) + 64;
 
@@ -40,6 +41,7 @@ struct Fiber {
 };
 
 static Fiber fibers[MOST_THREADS];
+alignas(1024) static char block_memory[256 << 10];  // NaN when a block starts
 static Status fault;
 static jmp_buf scheduler;
 static std::function<void()> body;
@@ -105,7 +107,7 @@ static Status run_block(unsigned threads) {
 
 // The arguments come in one buffer, each at its natural alignment, as for cuLaunchKernel.
 template <class... Arguments>
-Status launch(void (*kernel)(Arguments...), Index grid, unsigned threads, const char* buffer, size_t size) {
+Status launch(void (*kernel)(Arguments...), Index grid, unsigned threads, unsigned shared, const char* buffer, size_t size) {
     std::tuple<Arguments...> arguments;
     size_t at = 0;
     const auto take = [&](auto& argument) {
@@ -120,8 +122,11 @@ Status launch(void (*kernel)(Arguments...), Index grid, unsigned threads, const 
     body = [&] { std::apply(kernel, arguments); };
     for (blockIdx.z = 0; blockIdx.z < grid.z; blockIdx.z++)
         for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
-            for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++)
+            for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) {
+                memset(block_memory, 0xff, shared + 64);
                 if (const Status status = run_block(threads)) return status;
+                if (std::count(block_memory + shared, block_memory + shared + 64, char(0xff)) != 64) return SHARED_OVERRUN;
+            }
     return OK;
 }
 
@@ -131,6 +136,6 @@ static void __syncthreads() { emulator::pause_fiber(); }
 
 #define EMULATE(kernel)                                                                                            \
     extern "C" __attribute__((visibility("default"))) int emulate_##kernel(                                        \
-        unsigned x, unsigned y, unsigned z, unsigned threads, const char* buffer, size_t size) {                   \
-        return emulator::launch(kernel, {x, y, z}, threads, buffer, size);                                         \
+        unsigned x, unsigned y, unsigned z, unsigned threads, unsigned shared, const char* buffer, size_t size) {  \
+        return emulator::launch(kernel, {x, y, z}, threads, shared, buffer, size);                                 \
     }

@@ -61,11 +61,21 @@ def usable_targets(targets: list[Target], supported: Collection[int]) -> list[Ta
 
 
 def native_targets(capability: int, supported: Collection[int]) -> list[Target]:
-    """Machine code for this GPU, plus PTX. A GPU newer than nvcc gets the newest PTX, which its driver compiles."""
+    """Machine code for this GPU. One that is newer than nvcc gets the newest PTX, which its driver compiles."""
     if capability in supported:
-        return [Target(str(capability), (f"sm_{capability}", f"compute_{capability}"))]
+        return [Target(str(capability), (f"sm_{capability}",))]
     older = [number for number in supported if number < capability]
     return [Target(str(max(older)), (f"compute_{max(older)}",))] if older else []
+
+
+def with_warpgroups(targets: list[Target]) -> list[Target]:
+    """sm_90a runs on the same GPUs as sm_90, and has their fastest instructions."""
+    plain = [target for target in targets if target.virtual == "90" and "sm_90" in target.codes]
+    others = [target for target in targets if target not in plain]
+    rest = [
+        Target("90", codes) for target in plain if (codes := tuple(code for code in target.codes if code != "sm_90"))
+    ]
+    return list(dict.fromkeys([*others, *[Target("90a", ("sm_90a",))] * bool(plain), *rest]))
 
 
 def has_tensor_cores(targets: list[Target], capability: int, precision: str) -> bool:

@@ -4,17 +4,21 @@ Arguments are listed in the kernel's order, with structs spelled out. A Tensor o
 and a float a float.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from darknet_py.backends.cuda.tilings import Tiling
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.plan.backend import PRECISIONS
-from darknet_py.plan.correlation import Correlation
-from darknet_py.plan.tensor import Tensor
+from darknet_py.plan.correlation import Correlation, Geometry
+from darknet_py.plan.tensor import Buffer, Tensor
 from darknet_py.support.rounding import ceil_div
 
 THREADS = 256  # as in kernels/common.cuh
-WIDE_ACCESSES, TENSOR_CORES, GRAPH_REPLAY = "wide accesses", "tensor cores", "graph replay"  # the fast paths
+LEAN_WIDTH = 4  # of the wide kernels that EACH_KIND makes
+# The fast paths.
+WIDE_ACCESSES, TENSOR_CORES, WARPGROUPS, GRAPH_REPLAY = "wide accesses", "tensor cores", "warpgroups", "graph replay"
 
 Argument = Tensor | int | float | None
 Grid = tuple[int, int, int]
@@ -24,6 +28,13 @@ class Call(NamedTuple):
     kernel: str
     grid: Grid
     arguments: tuple[Argument, ...]
+    shared_bytes: int = 0  # of shared memory, beyond what the kernel declares
+    aside: bool = False  # see lanes.py
+    written: tuple[Tensor, ...] = ()
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
 
 
 def each(count: int) -> Grid:
@@ -37,6 +48,16 @@ def struct_call(kernel: str, grid: Grid, *fields: Argument, width: int = 1) -> C
     return Call(kernel + "_wide" * (width > 1), grid, (*fields, *padding))
 
 
+def divisor(number: int) -> tuple[int, int]:
+    """Divisor, in kernels/common.cuh. With 31 bits more than the number has, its reciprocal is exact for any int."""
+    shift = (max(number, 1) - 1).bit_length()
+    return ceil_div(1 << 31 + shift, max(number, 1)) - (1 << 32), shift  # the unsigned's bits, as an int
+
+
+def geometry_fields(g: Geometry) -> tuple[int, ...]:
+    return *g, *divisor(g.out_height), *divisor(g.out_width)
+
+
 def output_fields(problem: Correlation, partials: Tensor | None = None) -> tuple[Argument, ...]:
     """Output, in kernels/epilogue.cuh."""
     tensors = problem.y, problem.addend, problem.scale, problem.shift, partials
@@ -48,8 +69,15 @@ class Context:
     precision: str
     processors: int  # the GPU's multiprocessors
     fast_paths: frozenset[str]
-    normalized: set[Tensor]  # halves whose statistics are wanted just as a convolution writes them
-    partials: dict[Tensor, Tensor] = field(default_factory=dict)  # the sums that it has gathered for those
+    tilings: Sequence[Tiling]  # none without tensor cores
+    # Halves whose statistics are wanted just as a convolution writes them, and the sums that it has gathered.
+    normalized: set[Tensor] = field(default_factory=set)
+    partials: dict[Tensor, Tensor] = field(default_factory=dict)
+    # Outputs of pooled activations that the backward pass returns to, and the inputs that won their pools.
+    pooled_back: set[Tensor] = field(default_factory=set)
+    chosen: dict[Tensor, Tensor] = field(default_factory=dict)
+    padded: dict[Buffer, dict[tuple[Tensor, int], Tensor]] = field(default_factory=dict)  # copies that still hold
+    packings: list[Call] = field(default_factory=list)  # of parameters, for the tensor cores
 
     @property
     def busy_blocks(self) -> int:
@@ -74,11 +102,17 @@ class Context:
         """How many channels of all these tensors a thread can take at a time."""
         return self.wide if all(is_aligned(tensor, self.wide) for tensor in tensors if tensor) else 1
 
-    def shares(self, pixels: int, channels: int, width: int, depth: int = 1) -> Grid:
-        """For a kernel whose blocks are Shares. Each thread gets four pixels or more."""
+    def kind(self, maps: Sequence[Tensor | None], *others: Tensor | None) -> tuple[str, int]:
+        """Picks from EACH_KIND: the ending of the kernel's name, and its width."""
+        if self.wide == 1 or not all(is_aligned(tensor, LEAN_WIDTH) for tensor in (*maps, *others) if tensor):
+            return "", 1
+        return "_halves" if all(is_half(tensor) for tensor in maps if tensor) else "_wide", LEAN_WIDTH
+
+    def shares(self, pixels: int, channels: int, width: int, resident: int, depth: int = 1) -> Grid:
+        """For a kernel whose blocks are Shares, `resident` to a multiprocessor. They all run at once."""
         across = ceil_div(channels // width, 32)
         lanes = THREADS // ceil_div(channels // width, across)
-        return min(ceil_div(self.busy_blocks, across * depth), ceil_div(pixels, 4 * lanes)), across, depth
+        return min(max(1, resident * self.processors // (across * depth)), ceil_div(pixels, lanes)), across, depth
 
 
 def is_half(tensor: Tensor) -> bool:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from darknet_py.backends.cuda import tilings
 from darknet_py.backends.cuda.architectures import Target
 from darknet_py.backends.cuda.formulas import formulas_header
 from darknet_py.plan.backend import PRECISIONS
@@ -20,7 +21,7 @@ def kernel_sources() -> dict[str, str]:
     """Each file by name. all.cu includes the others."""
     files = {path.name: path.read_text("utf-8") for path in sorted(shipped("kernels").glob("*.cu*"))}
     includes = "".join(f'#include "{name}"\n' for name in files if name.endswith(".cu"))
-    return files | {"formulas.cuh": formulas_header(), "all.cu": includes}
+    return files | {"formulas.cuh": formulas_header(), "tilings.cuh": tilings.header(), "all.cu": includes}
 
 
 def write_sources(folder: Path) -> None:
@@ -43,6 +44,7 @@ class Nvcc:
             raise NoGpuError("nvcc was not found; see docs/gpu.md")
         self.path = path
         self.version = self._ask("--version")
+        self.release = max(map(int, re.findall(r"release (\d+)", self.version)), default=0)
         self.supported = {int(number) for number in re.findall(r"compute_(\d+)", self._ask("--list-gpu-arch"))}
 
     def _ask(self, option: str) -> str:

@@ -12,9 +12,10 @@ from darknet_py.backends.cuda.architectures import (
     has_tensor_cores,
     native_targets,
     usable_targets,
+    with_warpgroups,
 )
 from darknet_py.backends.cuda.backend import BoundCall
-from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WIDE_ACCESSES, Grid
+from darknet_py.backends.cuda.calls import GRAPH_REPLAY, TENSOR_CORES, THREADS, WARPGROUPS, WIDE_ACCESSES
 from darknet_py.backends.cuda.compiler import Nvcc
 from darknet_py.backends.cuda.memory import GpuMemory
 from darknet_py.support import storage
@@ -52,6 +53,7 @@ class Gpu:
         targets = usable_targets(asked, nvcc.supported) if asked else native_targets(10 * major + minor, nvcc.supported)
         if not targets:
             raise NoGpuError(f"this nvcc no longer supports sm_{major}{minor}; an older CUDA toolkit may")
+        targets = with_warpgroups(targets) if nvcc.release >= 12 else targets
         fast = [name for name in precisions if has_tensor_cores(targets, 10 * major + minor, name)]
         self.driver, self.precision = driver, [*fast, precisions[-1]][0]
         self.name = f"cuda:{index} ({device.name()})"
@@ -59,6 +61,8 @@ class Gpu:
         self.capacity: int = device.total_memory()
         self.processors: int = device.get_attribute(driver.device_attribute.MULTIPROCESSOR_COUNT)
         self.fast_paths = frozenset([WIDE_ACCESSES, *[TENSOR_CORES] * bool(fast), *[GRAPH_REPLAY] * graphs.available()])
+        if fast and (major, minor) == (9, 0) and any("sm_90a" in target.codes for target in targets):
+            self.fast_paths |= {WARPGROUPS}
         host_code = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
         self.identity = storage.digest(self.name, major, minor, driver.get_driver_version(), image, host_code)
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):
@@ -86,24 +90,40 @@ class Gpu:
 
     def bind(self, calls: Sequence[BoundCall], replay: bool) -> Callable[[], None]:
         with self.current():
-            launches = [(self._module.get_function(c.kernel).prepare(c.layout), c.grid, c.values) for c in calls]
-        return _Sequence(self, launches, replay and len(launches) >= FEWEST_REPLAYED)
+            functions = [self._module.get_function(call.kernel).prepare(call.layout) for call in calls]
+            for function, call in zip(functions, calls, strict=True):
+                if call.shared_bytes:
+                    function.set_attribute(
+                        self.driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, call.shared_bytes
+                    )
+        return _Sequence(self, list(zip(functions, calls, strict=True)), replay and len(calls) >= FEWEST_REPLAYED)
 
 
 class _Sequence:
-    """Launches in order. With `replay`, they become a graph when they prove to be wanted a second time."""
+    """Launches in order. With `replay`, they become a graph of two lanes when they prove to be wanted a second time."""
 
-    def __init__(self, gpu: Gpu, launches: list[tuple[Any, Grid, list[int | float]]], replay: bool) -> None:
+    def __init__(self, gpu: Gpu, launches: list[tuple[Any, BoundCall]], replay: bool) -> None:
         self._gpu, self._launches, self._replay = gpu, launches, replay
         self._has_run, self._graph = False, 0
 
-    def _launch(self, stream: Any) -> None:
-        for function, grid, values in self._launches:
-            function.prepared_async_call(grid, (THREADS, 1, 1), stream, *values)
+    def _record(self, main: Any, aside: Any) -> None:
+        def mark(stream: Any) -> Any:
+            return self._gpu.driver.Event(self._gpu.driver.event_flags.DISABLE_TIMING).record(stream)
+
+        awaited, ends = {call.after for _, call in self._launches}, dict[int, Any]()
+        aside.wait_for_event(mark(main))  # which brings it into the capture
+        for index, (function, call) in enumerate(self._launches):
+            stream = aside if call.aside else main
+            if call.after is not None:
+                stream.wait_for_event(ends[call.after])
+            _launch(function, call, stream)
+            if index in awaited:
+                ends[index] = mark(stream)
+        main.wait_for_event(mark(aside))
 
     def _capture(self) -> None:
-        recorder = self._gpu.new_stream()  # not the GPU's own, on which other threads may be launching
-        self._graph = graphs.capture(recorder.handle, lambda: self._launch(recorder))
+        main, aside = self._gpu.new_stream(), self._gpu.new_stream()  # other threads may be launching on the GPU's own
+        self._graph = graphs.capture(main.handle, lambda: self._record(main, aside))
         weakref.finalize(self, _destroy, self._gpu, self._graph)
 
     def __call__(self) -> None:
@@ -113,8 +133,13 @@ class _Sequence:
             if self._graph:
                 graphs.replay(self._graph, self._gpu.stream.handle)
             else:
-                self._launch(self._gpu.stream)
+                for function, call in self._launches:
+                    _launch(function, call, self._gpu.stream)
         self._has_run = True
+
+
+def _launch(function: Any, call: BoundCall, stream: Any) -> None:
+    function.prepared_async_call(call.grid, (THREADS, 1, 1), stream, *call.values, shared_size=call.shared_bytes)
 
 
 def _destroy(gpu: Gpu, graph: int) -> None:

@@ -56,6 +56,7 @@ def formulas_header() -> str:
         '#include "values.cuh"',
         "namespace formula {",
         _MATHS,
+        *(f"constexpr int {name.upper()} = {activations.FUNCTION_CODES[name]};" for name in ("linear", "leaky")),
         *translation.lines,
         "}  // namespace formula",
         *_dispatcher("function_value", values, "x"),
