@@ -105,7 +105,7 @@ template <int V, class Map, int TAPS, Direction DIRECTION>
 __device__ __forceinline__ void walk(const Activation& a) {
     const Share own = share_of<V>(a.pixels, a.channels);
     constexpr bool NARROW = sizeof(Map{}.template fetch<V>(0)) <= 8;
-    constexpr int MANY = TAPS > 1 ? NARROW : !NARROW ? 2 : DIRECTION == BACKWARD ? 3 : 4, FEW = TAPS == 1 && NARROW ? 2 : 0;
+    constexpr int MANY = TAPS > 1 ? NARROW : NARROW ? 4 : 2, FEW = TAPS == 1 && NARROW && DIRECTION != BACKWARD ? 2 : 0;
     Activator<V, Map, TAPS, DIRECTION> activator = {a, own.channel};
     if (a.function == formula::LEAKY) activator.template sweep<MANY>(formula::LEAKY, own);
     else if (TAPS == 1 && a.function == formula::LINEAR) activator.template sweep<MANY>(formula::LINEAR, own);

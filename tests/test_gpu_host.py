@@ -28,7 +28,7 @@ from darknet_py.backends.cuda.architectures import (
     with_warpgroups,
 )
 from darknet_py.backends.cuda.calls import Call, divisor
-from darknet_py.backends.cuda.compiler import Nvcc, language_options, write_sources
+from darknet_py.backends.cuda.compiler import Nvcc, nvcc_options, write_sources
 from darknet_py.backends.cuda.lanes import waits
 from darknet_py.engine import devices, exercises, self_check
 from darknet_py.engine.verification import Case, errors_against_reference
@@ -55,7 +55,7 @@ def test_nvcc_compiles_every_kernel_without_spills(tmp_path, architecture, preci
         "-Xptxas=-v",
         f"-gencode=arch=compute_{architecture},code=sm_{architecture}",
     ]
-    command = ["nvcc", *language_options(precision), *options, "all.cu"]
+    command = ["nvcc", *nvcc_options(precision), *options, "all.cu"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0 and "Performance Loss" not in result.stderr, result.stderr
     names = set(re.findall(r"Compiling entry function '(\w+)'", result.stderr))

@@ -27,6 +27,7 @@ static char* block_memory() { return emulator::block_memory; }
 static unsigned shared_address(const void* place) { return static_cast<const char*>(place) - emulator::block_memory; }
 static unsigned same_in_warp(unsigned value) { return value; }
 static int as_computed(int value, int = 0) { return value; }
+static float quick_exp(float x) { return expf(x); }
 static unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 

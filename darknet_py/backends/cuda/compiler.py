@@ -33,6 +33,11 @@ def language_options(precision: str) -> list[str]:
     return ["-std=c++17", f"-DPRECISION={list(PRECISIONS).index(precision)}"]  # see kernels/hardware.cuh
 
 
+def nvcc_options(precision: str) -> list[str]:
+    """Results that are rounded to 16 bits can spare the last bit of a quotient."""
+    return [*language_options(precision), *["--prec-div=false"] * (precision != "fp32")]
+
+
 class Nvcc:
     def __init__(self) -> None:
         roots = [os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")]
@@ -57,7 +62,7 @@ class Nvcc:
         """PyCUDA's own cache is off: it misses some header edits, and its writes are not atomic."""
         sources = kernel_sources()
         sources["all.cu"] += f'__device__ char title[] = "darknet-py kernels in {precision}";\n'  # names a cached file
-        options = [*language_options(precision), *(target.option for target in targets)]
+        options = [*nvcc_options(precision), *(target.option for target in targets)]
         key = "cuda_" + storage.digest(sources, options, self.version)
         if image := storage.recall(key):
             return image

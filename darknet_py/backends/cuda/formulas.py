@@ -11,7 +11,7 @@ from darknet_py.heads import yolo_loss
 _COMMON = ("linear", "leaky", "mish", "swish", "logistic", "relu", "relu6")
 _MATHS = """
 __device__ inline float where(bool condition, float if_true, float if_false) { return condition ? if_true : if_false; }
-__device__ inline float exp(float x) { return expf(x < -87.0f ? -87.0f : x > 88.0f ? 88.0f : x); }
+__device__ inline float exp(float x) { return quick_exp(x < -87.0f ? -87.0f : x > 88.0f ? 88.0f : x); }
 __device__ inline float log(float x) { return logf(x); }
 __device__ inline float sqrt(float x) { return sqrtf(x); }
 __device__ inline float floor(float x) { return floorf(x); }
