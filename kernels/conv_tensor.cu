@@ -201,7 +201,7 @@ __device__ __forceinline__ void convolve_tiles(const TensorConvolution& a) {
     operands.find_corners();
     P product;
     product.start(operands);
-    Statistics<P>::clear();
+    if (out.partials) Statistics<P>::clear();
     for (unsigned tile = blockIdx.y; tile * P::M < operands.pixels(); tile += gridDim.y) {
         const TileWriter<P> writer = {a, product, tile};
         if (plain && out.addend) writer.start_from_addend();

@@ -257,3 +257,13 @@ def test_an_unknown_precision_and_dumps_in_16_bits_are_refused(tmp_path):
     with pytest.raises(DarknetError, match="Unknown precision 'half'"):
         Network.load("cfg/fashion.cfg", precision="half")
     assert "Use fp32" in run_cli("verify-dilated", "--dumps", tmp_path, "--precision", "bf16", status=1).stderr
+
+
+@pytest.mark.parametrize("later", range(5, 8))
+def test_cuda_packs_no_weights_for_a_phase_without_taps(cpu, cuda_in, later):
+    """Wherever those phases fall among the launches that pack weights."""
+    layer = " [convolutional] filters=8 size={} stride={} pad=1 batch_normalize=1 activation=leaky"
+    text = "[net] batch=4 width=8 height=8 channels=3" + layer.format(3, 1) + layer.format(1, 2)
+    text += layer.format(3, 1) * later + " [avgpool] [cost]"
+    found, expected = (Learner(engine_from_text(b, text)).step(IMAGES, TARGETS).loss for b in (cuda_in("bf16"), cpu))
+    assert found == pytest.approx(expected, rel=0.02)

@@ -63,6 +63,8 @@ def _packed(
     blocks = g.groups * taps * ceil_div(g.channels, BAND) * pitch // BAND
     sizes = blocks, g.taps_x, taps, weights.shape[3], g.channels, g.filters, columns, *weights.strides
     packing = Call("pack_weights", (blocks, 1, 1), (weights, packed, *sizes, aligned, 0))  # and C++'s padding
+    if not blocks:  # a phase of a stride may meet no tap
+        return packed
     if weights.buffer.persistent and not weights.buffer.fixed:
         context.packings.append(packing)
     else:
@@ -81,11 +83,11 @@ def correlate(context: Context, problems: Sequence[Correlation]) -> Iterator[Cal
         sizes = Problem(y.size // y.channels, g.filters, g.taps_y * g.taps_x * g.channels, g.groups)
         tiling, shares = tilings.for_convolution(context.tilings, context.processors, sizes)
         packed = yield from _packed(context, problem.weights, g, tiling.columns, aligned)
-        output = output_fields(problem, context.partials_for(y, shares))
+        output = output_fields(problem, partials := context.partials_for(y, shares))
         numbers = *geometry_fields(g), *divisor(g.channels), *divisor(g.taps_x), aligned
         grid = ceil_div(g.filters, tiling.columns), shares, g.groups
         call = struct_call(f"conv_{tiling.name}", grid, *output, x, packed, *numbers)
-        yield call._replace(shared_bytes=tiling.shared_bytes)
+        yield call._replace(shared_bytes=tiling.shared_bytes(partials is not None))
 
 
 def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) -> Generator[Call, None, Tensor | None]:
@@ -101,5 +103,5 @@ def weight_gradient(context: Context, op: ConvolveBackwardWeights, g: Geometry) 
     grid = ceil_div(sizes.rows, tiling.rows) * ceil_div(sizes.columns, tiling.columns), g.groups, shares
     numbers = *geometry_fields(padded), g.channels, g.filters, share
     call = struct_call(f"conv_backward_weights_{tiling.name}", grid, x, dy, partials or op.dweights, *numbers)
-    yield call._replace(shared_bytes=tiling.shared_bytes)
+    yield call._replace(shared_bytes=tiling.shared_bytes(False))
     return partials

@@ -26,16 +26,15 @@ class Tiling(NamedTuple):
         rest = "_".join(str(int(n)) for n in self[3:])
         return f"{'warpgroups' if self.warpgroups else 'tensor'}_{self.rows}x{self.columns}_{rest}"
 
-    @property
-    def shared_bytes(self) -> int:
-        """The stages, and each warp's statistics."""
-        statistics = WARPS * 2 * (self.columns if self.warpgroups else BAND)
-        return 2 * self.stages * self.terms * (self.rows + self.columns) + 4 * statistics
+    def shared_bytes(self, statistics: bool) -> int:
+        """For the stages, and each warp's statistics. On sm_86, two blocks may have 49 KB each."""
+        sums = statistics * WARPS * 2 * (self.columns if self.warpgroups else BAND)
+        return 2 * self.stages * self.terms * (self.rows + self.columns) + 4 * sums
 
 
 TILINGS = [
     Tiling(False, 128, 128, 32, 3, 0, False, 2),
-    Tiling(False, 128, 64, 32, 4, 0, False, 2),
+    Tiling(False, 128, 64, 32, 3, 0, False, 2),
     Tiling(False, 128, 32, 32, 4, 0, False, 2),
     Tiling(False, 64, 64, 32, 4, 0, False, 2),
     Tiling(True, 128, 256, 64, 4, 1, False, 1),
