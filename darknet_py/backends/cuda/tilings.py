@@ -23,8 +23,7 @@ class Tiling(NamedTuple):
 
     @property
     def name(self) -> str:
-        rest = "_".join(str(int(n)) for n in self[3:])
-        return f"{'warpgroups' if self.warpgroups else 'tensor'}_{self.rows}x{self.columns}_{rest}"
+        return f"{'warpgroups' if self.warpgroups else 'tensor'}_{self.rows}x{self.columns}x{self.terms}"
 
     def shared_bytes(self, statistics: bool) -> int:
         """For the stages, and each warp's statistics. On sm_86, two blocks may have 49 KB each."""
