@@ -2,6 +2,7 @@
 
 import contextlib
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,7 @@ class Gpu:
         with self.current(f"It is sm_{major}{minor}: does --arch include that, and is the driver as new as nvcc?"):
             self._module = driver.module_from_buffer(image)
             self.stream = self.new_stream()
+        self._shared_limits = Counter[str]()  # the bytes that each kernel has been allowed
 
     @contextlib.contextmanager
     def current(self, hint: str = "") -> Iterator[None]:
@@ -92,7 +94,8 @@ class Gpu:
         with self.current():
             functions = [self._module.get_function(call.kernel).prepare(call.layout) for call in calls]
             for function, call in zip(functions, calls, strict=True):
-                if call.shared_bytes:
+                if call.shared_bytes > self._shared_limits[call.kernel]:  # which holds for its earlier calls too
+                    self._shared_limits[call.kernel] = call.shared_bytes
                     function.set_attribute(
                         self.driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, call.shared_bytes
                     )
