@@ -8,6 +8,11 @@ from helpers import arrays_of, assert_close, engine_from_text, nhwc, randomise
 from darknet_py.engine.learner import Learner
 from darknet_py.layers.flow import downsample
 from darknet_py.plan.executable import Executable
+from darknet_py.plan.fusion import fuse
+from darknet_py.plan.gradients import backward_pass
+from darknet_py.plan.graph import Graph
+from darknet_py.plan.primitives import Seed, Window
+from darknet_py.plan.tensor import Tensor
 
 NET = "[net] batch=2 width=12 height=10 channels=4 learning_rate=0 momentum=1 decay=0 max_batches=100"
 RANDOM = np.random.default_rng(0)
@@ -156,3 +161,24 @@ def test_the_median_sends_each_delta_to_one_input_even_among_equals(backend):
     y, arrays, deltas = one_pass(backend, "[batchnorm] [median] [cost]", x=x)
     assert_close(deltas[0][0], -y.sum((0, 2, 3)))
     assert_close(y, reference.forward(f"{NET} [batchnorm] [median] [cost]", arrays, x, training=True))
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 1), (9, 2), (13, 1)])
+def test_a_maximum_sends_each_delta_to_the_first_of_equals_in_reading_order(backend, size, stride):
+    graph, random, pad = Graph(), np.random.default_rng(size), size // 2
+    values, deltas = random.integers(12, size=(1, 8, 10, 3)), random.integers(9, size=(1, 8 // stride, 10 // stride, 3))
+    x, dy = Tensor.new(*values.shape, persistent="values"), Tensor.new(*deltas.shape)
+    y = graph.pool(graph.multiply(x), Window(size, size, stride, stride, pad, pad), *deltas.shape[1:3])
+    forward = fuse(graph.ops, [y], training=True)
+    executable = Executable(backend, [forward + backward_pass([*forward, Seed(y, dy)], [x], -1)], [y, dy])
+    executable.allocate(arrays := {name: backend.allocate(x.size) for name in ("values", "pending")})
+    executable.write(x, values.astype(np.float32))
+    executable.write(dy, deltas.astype(np.float32))
+    executable.stages[0]()
+
+    padded = np.pad(values[0], ((pad, pad), (pad, pad), (0, 0)), constant_values=-1)
+    expected = np.zeros_like(padded)
+    for (i, j, channel), delta in np.ndenumerate(deltas[0]):
+        down, across = divmod(padded[i * stride :, j * stride :, channel][:size, :size].argmax(), size)
+        expected[i * stride + down, j * stride + across, channel] += delta
+    np.testing.assert_array_equal(arrays["pending"].read(0, x.size), expected[pad:-pad, pad:-pad].ravel())

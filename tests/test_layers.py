@@ -50,6 +50,7 @@ CASES = [
     "[maxpool] size=2 stride=2",
     "[maxpool] size=2 stride=1",
     "[maxpool] size=5 stride=1",
+    "[maxpool] size=9 stride_x=3 stride_y=2 padding=7",
     "[maxpool] size=3 stride_x=2 stride_y=1 padding=1",
     "[maxpool] size=2 stride=2 antialiasing=1",
     f"{CONV} filters=7 size=1 [maxpool] maxpool_depth=1 out_channels=3",

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from darknet_py.plan import primitives as p
@@ -41,7 +41,17 @@ def fuse(ops: Sequence[p.Primitive], kept: Sequence[Tensor], training: bool) -> 
             free = isinstance(op, p.Activate | p.Convolve) and readers[op.y.buffer] == 1
             merged[op.outputs()[0] if free else index] = op
         ops = list(merged.values())
-    return list(ops)
+    return [part for op in ops for part in _along_each_axis(op)]
+
+
+def _along_each_axis(op: p.Primitive) -> Iterator[p.Primitive]:
+    """A wide maximum is taken along rows and then down columns, which finds the same first tap with fewer reads."""
+    if not isinstance(op, p.Pool) or op.median or (w := op.window).taps < 2 * (w.size_x * w.stride_y + w.size_y):
+        yield op
+        return
+    rows = Tensor.new(*op.x.shape[:2], *op.y.shape[2:], fixed=op.y.buffer.fixed)
+    yield replace(op, y=rows, window=w._replace(size_y=1, stride_y=1, pad_y=0))
+    yield replace(op, x=rows, window=w._replace(size_x=1, stride_x=1, pad_x=0))
 
 
 def elide_copies(original: Sequence[p.Primitive], kept: Iterable[Tensor]) -> list[p.Primitive]:
