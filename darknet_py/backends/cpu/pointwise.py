@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from darknet_py.backends.cpu.blocks import launch
 from darknet_py.formulas.randomness import scramble, uniform
 from darknet_py.jit.kernel import Kernel
@@ -26,7 +28,8 @@ class Dropping(NamedTuple):
 def dropout(a: Dropping, task: int, scratch: Floats) -> None:
     seed, gain = scramble(a.seed[0]), 1.0 / (1.0 - a.probability)
     for i in range(task * TASK_SIZE, min(a.size, (task + 1) * TASK_SIZE)):
-        a.y[i] = a.x[i] * (0.0 if uniform(seed, i) < a.probability else gain)
+        factor = np.float32(0.0 if uniform(seed, i) < a.probability else gain)  # in float64 the loop is half as fast
+        a.y[i] = a.x[i] * float(factor)
 
 
 class Conversion(NamedTuple):
