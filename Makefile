@@ -1,6 +1,6 @@
 # make run | test | test-thorough | test-platforms | lint | bench | gpu-check | gpu-bundle | demo-detector
 # The first use sets up .venv.
-PYTHON ?= python3
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 # GPU architectures, as in Darknet's Makefile: make run ARCH="-gencode arch=compute_80,code=[sm_80,compute_80]"
 ifdef ARCH

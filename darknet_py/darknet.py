@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_float, c_int, c_void_p, pointer  # noqa: F401 (scripts take these from here)
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -22,8 +22,8 @@ from darknet_py.tasks.detect.suppression import suppress
 from darknet_py.tasks.drawing import class_colour
 from darknet_py.tasks.inference import Inferred, pixels_of
 
-_Name: TypeAlias = str | bytes | os.PathLike[str]
-_Box: TypeAlias = tuple[float, float, float, float]  # centre x, centre y, width, height
+type _Name = str | bytes | os.PathLike[str]
+type _Box = tuple[float, float, float, float]  # centre x, centre y, width, height
 _device = "auto"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,11 +40,10 @@ __all__ = [
     "is_video",
     "paths_in",
 ]
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class FileResult(Generic[Result]):
+class FileResult[Result]:
     path: str
     size: tuple[int, int]  # width, height
     milliseconds: float

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Self, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from darknet_py.tasks.detect.task import Detect
 from darknet_py.tasks.flow.task import Flow
 from darknet_py.tasks.inference import Image, pixels_of
 from darknet_py.tasks.task import Task
-
-SomeTask = TypeVar("SomeTask", bound=Task)
 
 
 class Filters(TypedDict, total=False):
@@ -158,7 +156,7 @@ class Network:
         outputs.make_room()
         self.engine.save(Path(path))
 
-    def _as(self, kind: type[SomeTask]) -> SomeTask:
+    def _as[SomeTask: Task](self, kind: type[SomeTask]) -> SomeTask:
         if not isinstance(self._task, kind):
             fault = f"by its last layers this network is for `{self.task}`, not `{kind.name}`."
             raise self.engine.model.last.section.fault(None, fault)

@@ -8,7 +8,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import click
 
@@ -18,7 +18,6 @@ from darknet_py.api.stepwise import Stepwise
 from darknet_py.cli.options import Common
 from darknet_py.support.errors import DarknetError, remark
 
-Result = TypeVar("Result")
 PROMPT = "Enter Image Path: "
 STDOUT = Path("-")
 
@@ -100,7 +99,7 @@ class Paths:
             yield from paths_in(line)
             self._prompt()
 
-    def to_print(self, results: Iterable[Result]) -> Iterator[Result]:
+    def to_print[Result](self, results: Iterable[Result]) -> Iterator[Result]:
         for result in results:
             if self._from_file:
                 self._prompt()

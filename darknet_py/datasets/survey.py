@@ -6,7 +6,7 @@ import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -133,7 +133,7 @@ def _inspect_all(reader: Reader, entries: list[Entry], decode: bool, faults: lis
     key = "survey_" + storage.digest(os.path.abspath(listing.origin), reader.options, CACHE_FORMAT)
     known, unread = _recall(key), Finding(NO_BOXES)
     if new := [e for e in entries if e.stamp not in known or (decode and not known[e.stamp].decoded_bytes)]:
-        chunks = (new[at : at + CHUNK] for at in range(0, len(new), CHUNK))
+        chunks = batched(new, CHUNK)
         results = prefetched(lambda chunk: [_inspect(reader, e, decode) for e in chunk], chunks, 64, thread_count())
         results_shown = with_bar(chain.from_iterable(results), len(new), f"Checking {listing.origin.name}")
         for entry, result in zip(new, results_shown, strict=True):

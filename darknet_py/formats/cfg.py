@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from darknet_py.formats.text import read_lines, unquote
 from darknet_py.support.errors import DarknetError, remark, suggestion
 
-Value = TypeVar("Value")
 LARGEST_INTEGER = 2**31 - 1
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _DECIMAL_COMMA = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?\d*,\d+(?:[eE][-+]?\d+)?")  # but not 1,000
@@ -151,7 +150,7 @@ class TrainingKeys(Section):
     def reject(self, key: str, message: str) -> None:
         self._faults.append(self.describe(key, message))
 
-    def _or_default(self, key: str, read: Callable[[], Value], default: Value) -> Value:
+    def _or_default[Value](self, key: str, read: Callable[[], Value], default: Value) -> Value:
         try:
             return read()
         except DarknetError as fault:

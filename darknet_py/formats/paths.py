@@ -5,11 +5,10 @@ import re
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 from darknet_py.support.errors import remark
 
-FilePath: TypeAlias = str | PathLike[str]
+type FilePath = str | PathLike[str]
 Found = tuple[str, os.stat_result]
 PROJECT_FILE = "project.json"
 _NOT_DATA = (".", "__MACOSX", "darkmark_image_cache")  # DarkMark keeps resized copies and tiles of every image there

@@ -1,10 +1,10 @@
 """The operations that a formula may use besides arithmetic and comparisons."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Real: TypeAlias = Any  # a float, an array or a SIMD vector of float32
+type Real = Any  # a float, an array or a SIMD vector of float32
 
 
 def where(condition: Any, if_true: Real, if_false: Real) -> Real:

@@ -1,11 +1,11 @@
 """Overlap measures of boxes (centre x, centre y, width, height). They work on scalars in kernels, and on arrays."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 from darknet_py.formulas.maths import Real, where
 
-Box: TypeAlias = Any  # four numbers, or four arrays that broadcast
+type Box = Any  # four numbers, or four arrays that broadcast
 IOU, GIOU, DIOU, CIOU, MSE = range(5)
 OVERLAP_KINDS = {"iou": IOU, "giou": GIOU, "diou": DIOU, "ciou": CIOU}
 TINY = 1e-30

@@ -4,14 +4,13 @@ import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from darknet_py.jit import machine, simd
 from darknet_py.jit.fingerprint import symbol_of, toolchain
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
 
-Arguments = TypeVar("Arguments", bound=tuple[Any, ...])
 _WANTED: set["Kernel[Any]"] = set()  # by any plan so far. They are compiled together, so that the user waits once
 _LOADING = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of its work
@@ -27,7 +26,7 @@ class Step(NamedTuple):
     scratch: int
 
 
-class Kernel(Generic[Arguments]):
+class Kernel[Arguments: tuple[Any, ...]]:
     """Decorates `function(arguments, task, scratch)`. The arguments are a NamedTuple of numbers and pointers."""
 
     def __init__(self, function: Callable[[Arguments, int, simd.Floats], None]) -> None:

@@ -7,7 +7,7 @@ import os
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self
 
 from llvmlite import binding
 
@@ -32,10 +32,7 @@ TILE_ROWS, NARROW_TILE_ROWS = 6, 8  # its height, and that of a tile at most hal
 INT16_LANES = (16 if HOST_FEATURES.get("avx512bw") else 8 if HOST_FEATURES.get("avx2") else 4) if X86 else 0
 LOCAL_VECTORS = 81  # the largest Winograd tile
 
-Vector: TypeAlias = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
-Item = TypeVar("Item")
-Record = TypeVar("Record", bound=tuple[float, ...])
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Vector = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
 
 
 class KernelOnlyError(RuntimeError):
@@ -43,7 +40,7 @@ class KernelOnlyError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Pointer(Generic[Item]):
+class Pointer[Item]:
     """In a kernel, a raw address that is false when null. On the host, the array or tensor that it stands for."""
 
     target: Any = None
@@ -78,7 +75,7 @@ class FormulaTable(tuple[Callable[..., Vector], ...]):
     """A global from which `call_numbered` picks at run time."""
 
 
-def outlined(function: Function) -> Function:
+def outlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Marks a helper as too large to inline into its callers."""
     function.__dict__["outlined"] = True
     return function
@@ -204,7 +201,7 @@ def call_numbered(functions: FormulaTable, number: int, *arguments: Vector) -> V
     raise KernelOnlyError
 
 
-def load_record(kind: type[Record], source: Floats) -> Record:
+def load_record[Record: tuple[float, ...]](kind: type[Record], source: Floats) -> Record:
     """A NamedTuple of floats, from as many as it has fields."""
     raise KernelOnlyError
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import batched, chain, islice, zip_longest
 from pathlib import Path
 
 import cv2
@@ -60,4 +60,4 @@ def draw_sheet(folder: Path, items: Sequence[Item], sides: Sequence[str], classe
     tiles += [np.full_like(tiles[0], GROUND)] * (-len(tiles) % columns)
     if (path := folder / SHEET).exists() and not is_signed(path):
         Attic().take(path)
-    write_picture(path, np.vstack([np.hstack(tiles[at : at + columns]) for at in range(0, len(tiles), columns)]))
+    write_picture(path, np.vstack([np.hstack(row) for row in batched(tiles, columns)]))

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ def _pictures(images: list[str], known: Mapping[str, Picture]) -> dict[str, Pict
         except DarknetError as error:
             return str(error)
 
-    chunks = (images[at : at + CHUNK] for at in range(0, len(images), CHUNK))
+    chunks = batched(images, CHUNK)
     results = chain.from_iterable(prefetched(lambda chunk: list(map(look, chunk)), chunks, 16, thread_count()))
     found = dict(zip(images, with_bar(results, len(images), "Reading images"), strict=True))
     raise_all([fault for fault in found.values() if isinstance(fault, str)])

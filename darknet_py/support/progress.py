@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from tqdm import tqdm
 
-Item = TypeVar("Item")
 
-
-def with_bar(items: Iterable[Item], total: int | None, title: str | None = None, unit: str = "image") -> Iterator[Item]:
+def with_bar[Item](
+    items: Iterable[Item], total: int | None, title: str | None = None, unit: str = "image"
+) -> Iterator[Item]:
     silent = not logging.getLogger("darknet_py").isEnabledFor(logging.WARNING)
     yield from tqdm(items, title, total, leave=False, unit=unit, disable=silent or None, delay=0.5)

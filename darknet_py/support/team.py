@@ -4,11 +4,10 @@ import contextlib
 import ctypes
 import os
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 from darknet_py.support.errors import DarknetError
 
-Item = TypeVar("Item")
 # What MPICH, Intel MPI, Open MPI and Slurm's srun set to the number of ranks.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 # A shell such as `srun -n 4 --pty bash` has them too, though it starts one process.
@@ -36,7 +35,7 @@ class Team:
         """This rank's part of `count` things. Ranks take them in order."""
         return range(self.rank * count // self.size, (self.rank + 1) * count // self.size)
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         """Every rank's, in order, on every rank."""
         return [item]
 
@@ -78,7 +77,7 @@ class MpiTeam(Team):
         with contextlib.suppress(AttributeError, OSError):  # Open MPI and MPICH have this extension
             self.reads_gpu_memory = ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support() == 1
 
-    def gather(self, item: Item) -> list[Item]:
+    def gather[Item](self, item: Item) -> list[Item]:
         return self._world.allgather(item)
 
     def add_up(self, buffer: Any) -> None:

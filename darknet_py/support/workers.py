@@ -14,10 +14,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _LOCKS: "weakref.WeakSet[_thread.LockType]" = weakref.WeakSet()
 
 
@@ -37,7 +35,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free_locks)
 
 
-class Job(Generic[Result]):
+class Job[Result]:
     def __init__(self, work: Callable[[], Result]) -> None:
         self._work, self._ended = work, queue.SimpleQueue[None]()
         self.done = False
@@ -105,7 +103,7 @@ class Workers:
         self._unstarted, self._backlog = threads, _Backlog()
         self.close = weakref.finalize(self, self._backlog.close)  # at exit too, so that none is caught in native code
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Job[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Job[Result]:
         if self._unstarted > 0:
             _thread.start_new_thread(self._backlog.serve, ())
             self._unstarted -= 1
@@ -113,7 +111,7 @@ class Workers:
         return job
 
 
-def prefetched(
+def prefetched[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], ahead: int, threads: int
 ) -> Generator[Result, None, None]:
     """Like map, in order, with up to `ahead` results under way."""
@@ -127,7 +125,7 @@ def prefetched(
         workers.close()
 
 
-class OneAhead(Generic[Item]):
+class OneAhead[Item]:
     """An endless generator's items. The next is fetched on another thread, and can be seen early."""
 
     def __init__(self, items: Generator[Item, None, None]) -> None:

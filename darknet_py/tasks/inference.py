@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from darknet_py.support.workers import prefetched
 if TYPE_CHECKING:
     import PIL.Image
 
-Image: TypeAlias = Union[FilePath, np.ndarray, "PIL.Image.Image"]  # an array is [height][width][RGB] bytes
+type Image = FilePath | np.ndarray | PIL.Image.Image  # an array is [height][width][RGB] bytes
 Fit = Callable[[np.ndarray, int, int], np.ndarray]
 OnError = Callable[[DarknetError], None]
 
@@ -134,7 +134,7 @@ def stream(
     apart, under_way = engine.backend.apart, deque[Iterable[Inferred]]()
     count = max(1, min(engine.batch_size, engine.batch_size if apart else LONGEST_BATCH, HELD_BYTES // frame_bytes))
     with closing(prefetched(prepare, chain(first, rest), count, thread_count())) as ready:
-        while part := list(islice(ready, count)):
+        for part in batched(ready, count):
             under_way.append(begin(part))
             if len(under_way) > apart:  # a GPU has the next batch to work on meanwhile
                 yield from under_way.popleft()

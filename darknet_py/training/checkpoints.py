@@ -147,7 +147,7 @@ class Checkpoints:
         del facts["arrays"]
         np.savez(packed := io.BytesIO(), facts=json.dumps(facts), **state.arrays)  # type: ignore[arg-type]
         own = path.with_suffix(f".{hashlib.sha256(content).hexdigest()[:16]}.state")
-        storage.write_atomically(own, [packed.getbuffer()])
+        storage.write_atomically(own, [packed.getvalue()])
         storage.write_atomically(path, [content])
         for stale in set(_states_of(path)) - {own}:
             with contextlib.suppress(PermissionError):  # it is open, on Windows. The next save removes it

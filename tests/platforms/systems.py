@@ -14,6 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parents[2]
+VERSION = (ROOT / ".python-version").read_text().strip()
 APT_PACKAGES = "qemu-user-static wine wine64"
 CORTEX_A72 = """Features\t: fp asimd evtstrm crc32 cpuid
 CPU implementer\t: 0x41
@@ -67,9 +68,17 @@ def requirements(markers: dict[str, str]) -> list[str]:
     return [*wanted, *(f"{name}=={metadata.version(name)}" for name in ("numba", "llvmlite"))]
 
 
-def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -> Path:
+def conda_python(folder: Path, platform: str) -> Path:
+    def install(_: Path) -> None:
+        create = [program("micromamba"), "create", "-qy", "-p", folder / "conda", "--platform", platform]
+        call(*create, "--override-channels", "-c", "conda-forge", f"python={VERSION}")
+
+    return made(folder, install, VERSION) / "conda"
+
+
+def wheels(folder: Path, tags: Sequence[str], wanted: list[str]) -> Path:
     def install(site: Path) -> None:
-        options = ["--only-binary=:all:", f"--python-version={version}", *(f"--platform={tag}" for tag in tags)]
+        options = ["--only-binary=:all:", f"--python-version={VERSION}", *(f"--platform={tag}" for tag in tags)]
         call(
             sys.executable,
             "-m",
@@ -83,7 +92,7 @@ def wheels(folder: Path, version: str, tags: Sequence[str], wanted: list[str]) -
             *wanted,
         )
 
-    return made(folder, install, (version, tags, wanted))
+    return made(folder, install, (VERSION, tags, wanted))
 
 
 class System:
@@ -140,22 +149,22 @@ class OldX86(Qemu):
 
 
 class Arm(Qemu):
-    """The distribution's Python for arm64, on a Raspberry Pi 4's processor."""
+    """conda-forge's Python for aarch64 and the distribution's C library, on a Raspberry Pi 4's processor."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         emulator, root = program("qemu-aarch64-static"), made(folder / "root", self._unpack)
-        python = (root / "usr/bin/python3").resolve()
+        home = conda_python(folder / "python", "linux-aarch64")
         tags = [*(f"manylinux_2_{minor}_aarch64" for minor in range(17, 37)), "manylinux2014_aarch64"]
         wanted = requirements({"platform_machine": "aarch64"})
-        site = wheels(folder / "site", python.name.removeprefix("python"), tags, wanted)
+        site = wheels(folder / "site", tags, wanted)
         # qemu looks in `root` first. With the real processor's description, ONNX Runtime crashes as it is imported.
         (root / "proc").mkdir(exist_ok=True)
         (root / "proc/cpuinfo").write_text(
             "".join(f"processor\t: {n}\n{CORTEX_A72}\n" for n in range(os.cpu_count() or 1))
         )
-        self.use([emulator, "-cpu", "cortex-a72", "-L", str(root)], python, [site])
-        self.environment["PYTHONHOME"] = str(root / "usr")
+        self.use([emulator, "-cpu", "cortex-a72", "-L", str(root)], home / f"bin/python{VERSION}", [site])
+        self.environment["PYTHONHOME"] = str(home)
 
     def _unpack(self, root: Path) -> None:
         state = root / "apt"  # of its own, so that this machine's packages are untouched
@@ -166,7 +175,7 @@ class Arm(Qemu):
         settings = {"APT::Architecture": "arm64", "APT::Architectures": "arm64", "Debug::NoLocking": 1, **places}
         apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
         call(*apt, "update")
-        call(*apt, "install", "-y", "--download-only", "--no-install-recommends", "python3", "libstdc++6", "libgomp1")
+        call(*apt, "install", "-y", "--download-only", "--no-install-recommends", "libstdc++6", "libgomp1")
         for package in (state / "archives").glob("*.deb"):
             call("dpkg", "-x", package, root)
         shutil.rmtree(state)
@@ -175,17 +184,15 @@ class Arm(Qemu):
 class Windows(System):
     """conda-forge's Python for Windows, under Wine."""
 
-    VERSION = "3.11"
-
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self._wine = program("wine64", "/usr/lib/wine")
         self.environment = {"WINEPREFIX": str(folder / "prefix"), "WINEDEBUG": "-all"}
         self.environment["WINEDLLOVERRIDES"] = "mscoree,mshtml="
         made(folder / "prefix", self._boot)
-        python = made(folder / "python", self._install, self.VERSION) / "conda"
+        python = conda_python(folder / "python", "win-64")
         wanted = requirements({"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"})
-        site = wheels(folder / "site", self.VERSION, ["win_amd64"], [*wanted, "colorama"])  # pip misses that marker
+        site = wheels(folder / "site", ["win_amd64"], [*wanted, "colorama"])  # pip misses that marker
         self.python = [self._wine, str(python / "python.exe")]
         self.environment["WINEDLLOVERRIDES"] += ";ucrtbase=n,b"  # Microsoft's own C library
         self.environment["WINEPATH"] = ";".join(map(self.spelled, [python, python / "Library/bin"]))
@@ -195,10 +202,6 @@ class Windows(System):
         call(self._wine, "wineboot", "-i", environment=self.environment)
         call(self._wine, "winecfg", "-v", "win10", environment=self.environment)
         self.close("-w")
-
-    def _install(self, folder: Path) -> None:
-        create = [program("micromamba"), "create", "-qy", "-p", folder / "conda", "--platform", "win-64"]
-        call(*create, "--override-channels", "-c", "conda-forge", f"python={self.VERSION}")
 
     def spelled(self, path: Path) -> str:
         return "Z:" + str(path).replace("/", "\\")

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from darknet_py.support.errors import DarknetError, suggestion
 
-Classes: TypeAlias = str | int | Iterable[str | int]  # names or numbers. Text may be a list, as in "cat,2,5-8"
+type Classes = str | int | Iterable[str | int]  # names or numbers. Text may be a list, as in "cat,2,5-8"
 
 
 class Selection(NamedTuple):
