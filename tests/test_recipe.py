@@ -21,6 +21,7 @@ from darknet_py.layers.model import Model
 from darknet_py.projects import pacing
 from darknet_py.projects.probing import PENALTIES, ridge
 from darknet_py.projects.recentring import recentre
+from darknet_py.projects.recipe import set_fine_tuning
 from darknet_py.projects.sizing import choose_input
 from darknet_py.projects.sources.discovery import has_boxes
 from darknet_py.tasks.table import task_for
@@ -70,6 +71,21 @@ def test_a_second_round_keeps_the_gentle_recipe(here, count, words):
     first = darknet_py.new("p", like="net.cfg", weights="start.weights", data="pictures")
     second = darknet_py.new("q", like=first.cfg, weights=first.weights, data="pictures")
     assert words in str(second.account) and read_cfg(second.cfg).net.flag("adam")
+
+
+@pytest.mark.parametrize(
+    ("images", "accuracy", "whole", "times"),
+    [(15, 0.4, False, 1), (15, 0.25, False, 6**0.5), (15, 0.02, False, 6), (14, 0.02, False, 1), (15, 0.9, True, 1)],
+)
+def test_features_that_are_no_use_are_tuned_faster(here, images, accuracy, whole, times):
+    def rate(*arguments):
+        engine = Network.load("net.cfg", "start.weights").engine
+        last = next(layer for layer in engine.model.layers if layer.kind == "connected")
+        assert set_fine_tuning(engine, last, *arguments) == "every layer"
+        return float(engine.model.cfg.net.text("learning_rate"))
+
+    make_project("classifier", 3)
+    assert rate(images, accuracy, whole) / rate(1000, 0.8, False) == pytest.approx(times, rel=0.06)  # of two digits
 
 
 def test_names_that_a_general_model_knows_by_chance_do_not_stop_the_fit(here):

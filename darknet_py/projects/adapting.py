@@ -21,7 +21,6 @@ from darknet_py.tasks.table import task_for
 from darknet_py.tasks.task import Task
 
 RECENTRING_BATCH, RECENTRING_BATCHES = 8, 32
-FEWEST_TO_FIT = 5  # images of each class, below which the filters that it has are worth more
 
 
 @dataclass(frozen=True)
@@ -93,16 +92,16 @@ def make_network(
         layers = sum(bool(layer.parameters) for layer in engine.model.layers)
         line = f"Kept {inheriting.copy_weights(old, covered, engine, outputs)} of {layers} layers of weights"
         last, accuracy = engine.model.layers[max(outputs)], None
-        refits = not same_work or (tuned and min(examples.class_counts(len(known))) >= FEWEST_TO_FIT)
+        refits = not same_work or (tuned and min(examples.class_counts(len(known))) >= recipe.FEWEST_TO_FIT)
         if not model.heads and refits and covered >= last.index:
             accuracy = probing.fit_last_layer(engine, last, examples.paths, examples.truth)
         if accuracy is not None:
-            trained = recipe.set_fine_tuning(engine, last, len(items), 0 if tuned_whole else accuracy)
+            trained = recipe.set_fine_tuning(engine, last, len(items), accuracy, tuned_whole)
             _recentre(engine, examples)
             line = f"Fitted the last layer: {accuracy:.0%} top-1 on training images left out. Training tunes {trained}"
         else:
             if tuned:
-                recipe.set_fine_tuning(engine, last, len(items), 0 if tuned_whole else recipe.SUITED)
+                recipe.set_fine_tuning(engine, last, len(items), recipe.SUITED, tuned_whole)
                 _recentre(engine := _rebuilt(engine), examples)
             inheriting.temper(engine, outputs, examples.paths)
             if kept_classes:

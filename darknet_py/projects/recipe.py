@@ -23,6 +23,9 @@ SMALL_SET = 2000  # images. Below this, more steps of fewer images learn faster
 # For set_adam_rate: a detector from random or pretrained weights, or ones that know some of its classes; a classifier.
 FRESH_STEP, STEP, KEPT_STEP, TUNING_STEP = 0.055, 0.03, 0.006, 0.008
 SUITED = 0.85  # the top-1 accuracy from which frozen features suit the data
+# Useless features have to be learned again: between these accuracies, the step falls from BOLDEST times to once.
+USELESS, USEFUL, BOLDEST = 0.1, 0.4, 6
+FEWEST_TO_FIT = 5  # images of each class, below which a fit and its accuracy mean little
 FEW_CLASSES = 3  # more make a detector's run longer, up to four times
 MOSAIC_SHARE = 0.7  # of a run. The rest sees whole pictures, as inference will
 YOLO_LOSS = {"iou_loss": "ciou", "iou_normalizer": 0.2, "iou_thresh": 0.25, "objectness_iou": 1, "jitter": 0.1}
@@ -155,16 +158,17 @@ def set_for_classifier(model: Model, images: int, pretrained: bool) -> None:
     _choose(model, min_crop=width, max_crop=width * 10 // 7, mosaic=None, label_smooth_eps=0.1)
 
 
-def set_fine_tuning(engine: Engine, last: Layer, images: int, accuracy: float) -> str:
+def set_fine_tuning(engine: Engine, last: Layer, images: int, accuracy: float, whole: bool) -> str:
     """After the `last` layer has been fitted, to this accuracy. Returns which layers will train, in words.
 
-    Where the features already suit few images, tuning them only overfits.
+    Where the features already suit few images, tuning them only overfits. `whole` tunes every layer all the same.
     """
     model, layers = engine.model, engine.model.layers
     _choose(model, adam=1, decay=0, max_crop=model.settings.width * 8 // 7)
-    set_adam_rate(engine, TUNING_STEP)
-    batch = model.cfg.net.integer("batch", 1)
-    if accuracy >= SUITED and images < SMALL_SET and not layers[last.index - 1].parameters:
+    unsuited = np.interp(accuracy, [USELESS, USEFUL], [1, 0]) if images >= FEWEST_TO_FIT * model.classes else 0
+    set_adam_rate(engine, TUNING_STEP * BOLDEST**unsuited)
+    batch, whole = model.cfg.net.integer("batch", 1), whole or accuracy < SUITED
+    if not whole and images < SMALL_SET and not layers[last.index - 1].parameters:
         layers[last.index - 1].section.change(stopbackward=1)
         set_adam_rate(engine, TUNING_STEP / 3)
         set_length(model, math.ceil(2 * images / batch))
@@ -172,7 +176,7 @@ def set_fine_tuning(engine: Engine, last: Layer, images: int, accuracy: float) -
     set_length(model, 100 * math.ceil(max(200 * math.sqrt(images), 3 * images) / batch / 100))
     coarsest = min(layer.y.shape[1] for layer in layers[: last.index] if layer.y.shape[1] > 1 or not layer.index)
     first = next(layer.index for layer in layers if layer.y.shape[1] == coarsest)
-    if accuracy < SUITED or first < 2:
+    if whole or first < 2:
         return "every layer"
     layers[first - 1].section.change(stopbackward=1)
     return f"the layers from {first}"
