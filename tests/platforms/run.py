@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -32,10 +33,13 @@ def passes(name: str, folder: Path, words: list[str]) -> bool:
         tests = words if any(word.startswith("tests/") for word in words) else [*tests_for(name), *words]
         with system.start("-m", "pytest", "--quiet", "-p", "no:cacheprovider", *tests) as process:
             assert process.stdout
+            printed = bytearray()
             while text := os.read(process.stdout.fileno(), 4096):
                 sys.stdout.buffer.write(text)
                 sys.stdout.flush()
-        return process.returncode == 0
+                printed += text
+        # A status is cut to a byte, which for some crashes under Wine is 0.
+        return process.returncode == 0 and bool(re.search(rb"\d+ passed.* in [\d.]+s", printed))
     finally:
         system.close()
 

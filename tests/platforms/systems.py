@@ -23,6 +23,11 @@ CPU variant\t: 0x0
 CPU part\t: 0xd08
 CPU revision\t: 3
 """
+# Either crashes Wine 8. `platform` and `shutil` can do without them.
+WITHOUT_WHAT_WINE_LACKS = """import _winapi, sys
+sys.modules["_wmi"] = None
+del _winapi.CopyFile2
+"""
 
 
 def program(name: str, *places: str) -> str:
@@ -191,6 +196,7 @@ class Windows(System):
         self.environment["WINEDLLOVERRIDES"] = "mscoree,mshtml="
         made(folder / "prefix", self._boot)
         python = conda_python(folder / "python", "win-64")
+        (python / "Lib/site-packages/sitecustomize.py").write_text(WITHOUT_WHAT_WINE_LACKS)
         wanted = requirements({"sys_platform": "win32", "platform_system": "Windows", "os_name": "nt"})
         site = wheels(folder / "site", ["win_amd64"], [*wanted, "colorama"])  # pip misses that marker
         self.python = [self._wine, str(python / "python.exe")]
