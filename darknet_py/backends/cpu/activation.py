@@ -41,10 +41,10 @@ def _select(
 ) -> tuple[Vector, Vector, Vector]:
     """The largest output among the `taps` pixels of a block, with its input and its tap."""
     chosen, winner = load(x), splat(0.0)
-    best = value_of(function, chosen * scale + shift)
+    best = value_of(function, chosen * scale + shift, taps == 1)
     for tap in range(1, taps):
         other = load(x + ((tap & 1) * right + (tap >> 1) * down))
-        value = value_of(function, other * scale + shift)
+        value = value_of(function, other * scale + shift, False)
         better = value > best
         best = where(better, value, best)
         chosen = where(better, other, chosen)
@@ -70,7 +70,7 @@ def _walk(a: Activation, task: int, tables: Floats, direction: int, function: in
             if direction == FORWARD:
                 store_part(y + c, best, r.length - c)
                 continue
-            g = times_slope(function, chosen * scale + shift, load(y + c))
+            g = times_slope(function, chosen * scale + shift, load(y + c), taps == 1)
             if direction == SUMS:
                 store(first + c, load(first + c) + g)
                 store(second + c, load(second + c) + g * (chosen - load(mean + c)))

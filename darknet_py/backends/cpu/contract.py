@@ -13,6 +13,7 @@ from darknet_py.plan.primitives import Contract
 from darknet_py.support.rounding import ceil_div, round_up
 
 TASK_WORK = 1 << 15  # terms, so that taking a task costs little beside doing it
+SHORTEST_ROW = 32  # a row of fewer columns costs as much, in cache lines
 
 
 class Contraction(NamedTuple):
@@ -82,7 +83,7 @@ def lower(op: Contract) -> Iterator[Launch]:
     adjacent = columns.y == 1 and columns.a in (0, 1) and columns.b in (0, 1)
     outputs = ceil_div(TASK_WORK, math.prod(axis.length for axis in summed))
     task_columns = round_up(even_share(columns.length, outputs), LANES)
-    task_rows = even_share(rows.length, outputs // min(task_columns, columns.length))
+    task_rows = even_share(rows.length, outputs // max(min(task_columns, columns.length), SHORTEST_ROW))
     ahead = rows.a * ceil_div(1024, columns.length) or 1024
     arguments = Contraction(
         y=Floats(op.y),

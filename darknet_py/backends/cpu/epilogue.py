@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import multiply_from
-from darknet_py.backends.cpu.functions import value_of
+from darknet_py.backends.cpu.functions import MISH, SWISH, value_of
 from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
 from darknet_py.jit.simd import (
@@ -83,8 +83,17 @@ def multiply_out(
 @outlined
 def apply_function(out: Output, at: int, length: int, runs: int, step: int) -> None:
     """Applies the function and the addend in place, to runs of `length` floats that start `step` apart."""
+    if out.function == MISH:
+        _apply(MISH, True, out, at, length, runs, step)
+    elif out.function == SWISH:
+        _apply(SWISH, True, out, at, length, runs, step)
+    else:
+        _apply(out.function, False, out, at, length, runs, step)
+
+
+def _apply(function: int, smooth: bool, out: Output, at: int, length: int, runs: int, step: int) -> None:
     for run in range(runs):
         for k in range(0, length, LANES):
             place = at + run * step + k
-            value = value_of(out.function, load_part(out.y + place, length - k))
+            value = value_of(function, load_part(out.y + place, length - k), smooth)
             store_part(out.y + place, value + load(out.addend + place) if out.addend else value, length - k)

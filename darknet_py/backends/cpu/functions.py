@@ -1,10 +1,19 @@
-"""Applies an element-wise function that is chosen at run time. The two commonest are inlined."""
+"""Applies an element-wise function that is chosen at run time. The commonest are inlined."""
 
-from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS, leaky, leaky_slope
+from darknet_py.formulas.activations import (
+    FUNCTION_CODES,
+    FUNCTIONS,
+    leaky,
+    leaky_slope,
+    mish,
+    mish_slope,
+    swish,
+    swish_slope,
+)
 from darknet_py.formulas.maths import where
 from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
 
-LINEAR, LEAKY = FUNCTION_CODES["linear"], FUNCTION_CODES["leaky"]
+LINEAR, LEAKY, MISH, SWISH = (FUNCTION_CODES[name] for name in ("linear", "leaky", "mish", "swish"))
 VALUES, SLOPES = map(FormulaTable, zip(*FUNCTIONS.values(), strict=True))
 
 
@@ -18,11 +27,20 @@ def _any_slope(function: int, x: Vector) -> Vector:
     return call_numbered(SLOPES, function, x)
 
 
-def value_of(function: int, x: Vector) -> Vector:
+def value_of(function: int, x: Vector, smooth: bool) -> Vector:
+    """`smooth` inlines mish and swish too, which is worth its time to compile only in the hottest loops."""
+    if smooth and function == MISH:
+        return mish(x)
+    if smooth and function == SWISH:
+        return swish(x)
     return leaky(x) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
 
 
-def times_slope(function: int, x: Vector, delta: Vector) -> Vector:
+def times_slope(function: int, x: Vector, delta: Vector, smooth: bool) -> Vector:
+    if smooth and function == MISH:
+        return delta * mish_slope(x)
+    if smooth and function == SWISH:
+        return delta * swish_slope(x)
     if function == LINEAR:
         return delta
     return delta * (leaky_slope(x) if function == LEAKY else _any_slope(function, x))
