@@ -1,6 +1,7 @@
 """A network under Ctrl-C, threads, forks and pickling. Each script has a process of its own."""
 
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 from darknet_py import Network
-from darknet_py.support.workers import Workers
+from darknet_py.support.workers import Workers, fork_safe_lock, holding
 
 START = """
 import os, signal, threading, time
@@ -90,3 +91,19 @@ def test_nobody_waits_for_ever_on_workers_that_are_closed_at_exit():
     assert all(ended() for ended in waiters)
     time.sleep(0.2)  # until its thread has gone
     assert finishes(pool.submit(int).wait)()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="Windows has no timer that sends a signal")
+def test_an_interrupt_never_leaves_a_lock_held():
+    lock, earlier = fork_safe_lock(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(1000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4)
+                while True:
+                    assert holding(lock, lock.locked)
+            except KeyboardInterrupt:
+                assert not lock.locked()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)

@@ -15,7 +15,7 @@ from darknet_py.plan.backend import Backend, Memory
 from darknet_py.plan.executable import Executable
 from darknet_py.support import storage
 from darknet_py.support.errors import DarknetError, remark
-from darknet_py.support.workers import fork_safe_lock
+from darknet_py.support.workers import fork_safe_lock, holding
 
 PLANS_KEPT = 3  # for a full batch, a last short one, and a single image
 MOST_IMAGES = 64  # in a pass of inference: more gain nothing
@@ -105,25 +105,28 @@ class Engine:
 
         A GPU uploads it while the pass before runs. With `thresh`, its heads may give only Slots that could pass that.
         """
-        with self._lock:
-            apart, narrow = self.backend.apart, self.wider is not None
+
+        def launch() -> tuple[Callable[[], Outputs], bool]:
+            apart = self.backend.apart
             plan = self._plan(Mode(*batch.shape[:3]), Wanted(tuple(layers), activated, apart and thresh is not None))
             plan.executable.send(plan.model.input, batch, overlap=self._running is not None)
             self._collect()
             self._running = fetch = functools.cache(plan.launch(thresh or 0.0))
             if not apart:
                 self._collect()
+            return fetch, self.wider is not None
 
-        def wait() -> Outputs:
-            with self._lock:
-                if self._running is fetch:
-                    self._collect()
-                if not narrow or all_finite(fetch()):
-                    return fetch()
-                self._widen()
-            return self.begin(batch, layers, activated, thresh)()
+        fetch, narrow = holding(self._lock, launch)
 
-        return wait
+        def is_sound() -> bool:
+            if self._running is fetch:
+                self._collect()
+            if not narrow or all_finite(fetch()):
+                return True
+            self._widen()
+            return False
+
+        return lambda: fetch() if holding(self._lock, is_sound) else self.begin(batch, layers, activated, thresh)()
 
     def _collect(self) -> None:
         running, self._running = self._running, None

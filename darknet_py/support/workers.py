@@ -6,6 +6,7 @@ locks held. Every step here is a single call into C.
 
 import _thread
 import functools
+import operator
 import os
 import queue
 import threading
@@ -23,6 +24,17 @@ def fork_safe_lock() -> _thread.LockType:
     """It is free in a forked child, where the thread that held it does not exist."""
     _LOCKS.add(lock := threading.Lock())
     return lock
+
+
+def holding[Result](lock: _thread.LockType, work: Callable[[], Result]) -> Result:
+    """For a lock that the main thread takes often. In Python 3.14, a Ctrl-C just as `with` takes it leaves it held."""
+    held = list[bool]()
+    try:
+        held.extend(map(operator.call, [lock.acquire]))  # takes it and notes that, with no bytecode between
+        return work()
+    finally:
+        if held:
+            lock.release()
 
 
 def _free_locks() -> None:
