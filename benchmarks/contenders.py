@@ -85,7 +85,7 @@ def train_ours(work: Work, ready: bool = False) -> Step:
     truth = (
         list(boxes) if engine.model.heads else [index % min(10, engine.model.classes) for index in range(len(paths))]
     )
-    examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index]))
+    examples = Examples(list(map(str, paths)), truth, lambda index: read_image(paths[index], engine.settings.channels))
     learner, batches = Learner(engine), OneAhead(Loader(task_for(engine), examples, 0).batches(0))
     first = next(batches)
 
