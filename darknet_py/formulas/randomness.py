@@ -12,4 +12,4 @@ def scramble(bits: int) -> int:
 
 def uniform(seed: int, index: int) -> Real:
     """In [0, 1), and exact in float32. `seed` is below 2^32."""
-    return (scramble(scramble(index & 0xFFFFFFFF) ^ seed) >> 8) * 5.9604644775390625e-08
+    return float(scramble(scramble(index & 0xFFFFFFFF) ^ seed) >> 8) * 5.9604644775390625e-08

@@ -20,6 +20,7 @@ from darknet_py.jit.simd import LANES
 
 I1, I32, I64, F32 = ir.IntType(1), ir.IntType(32), ir.IntType(64), ir.FloatType()
 VECTOR_IR, MASK_IR, INDICES_IR = (ir.VectorType(item, LANES) for item in (F32, I1, I32))
+LANE_NUMBERS = ir.Constant(INDICES_IR, list(range(LANES)))
 FUSE = ("contract",)  # allows FMA; the other fast-math flags would delete NaN checks
 
 
@@ -36,6 +37,7 @@ class RegisterModel(models.PrimitiveModel):
 
 
 VECTOR, MASK = RegisterType("vector", VECTOR_IR), RegisterType("mask", MASK_IR)
+BITS = RegisterType("bits", INDICES_IR)
 FLOATS = types.CPointer(types.float32)
 LONGS = types.CPointer(types.int64)
 INT = types.int64
@@ -137,8 +139,7 @@ def whole_or_masked(builder: ir.IRBuilder, count: ir.Value, whole: Emitter, mask
         with if_whole:
             whole()
         with if_part:
-            lanes = ir.Constant(INDICES_IR, list(range(LANES)))
-            masked(builder.icmp_signed("<", lanes, splat(builder, builder.trunc(count, I32))))
+            masked(builder.icmp_signed("<", LANE_NUMBERS, splat(builder, builder.trunc(count, I32))))
 
 
 @define(simd.load_part, VECTOR, FLOATS, INT)
@@ -230,6 +231,14 @@ define(maths.where, types.float64, types.boolean, types.float64, types.float64)(
 for _function, _name in ((maths.log, "log"), (maths.sqrt, "sqrt"), (maths.floor, "floor"), (maths.absolute, "fabs")):
     define(_function, VECTOR, VECTOR)(lambda b, x, name=_name: call(b, f"llvm.{name}.v{LANES}f32", x.type, x))
     define(_function, types.float64, types.float64)(lambda b, x, name=_name: call(b, f"llvm.{name}.f64", x.type, x))
+
+define(simd.counting, BITS, types.uint32)(lambda builder, start: builder.add(splat(builder, start), LANE_NUMBERS))
+define(float, VECTOR, BITS)(lambda builder, bits: builder.sitofp(bits, VECTOR_IR))  # for those below 2^31
+for _name, _instruction in (("xor", "xor"), ("and_", "and_"), ("rshift", "lshr"), ("mul", "mul")):
+    for _other in (BITS, types.uint32):
+        define(getattr(operator, _name), BITS, BITS, _other)(
+            lambda builder, a, b, op=_instruction: getattr(builder, op)(a, splat(builder, b))
+        )
 
 
 def _saturate(builder: ir.IRBuilder, x: ir.Value, number: Emitter) -> ir.Value:

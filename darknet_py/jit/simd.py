@@ -103,6 +103,11 @@ def splat(value: float) -> Vector:
     raise KernelOnlyError
 
 
+def counting(start: int) -> Any:
+    """start, start + 1 ... as LANES uint32. They wrap around in ^, &, >> and *, and `float` makes them a Vector."""
+    raise KernelOnlyError
+
+
 def load_repeated(source: Floats, count: int) -> Vector:
     """source[:count] over and over. The count is a constant power of two, up to LANES."""
     raise KernelOnlyError

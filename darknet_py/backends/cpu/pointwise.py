@@ -1,14 +1,13 @@
-"""Dropout, and turning bytes into floats. LLVM vectorises these plain loops itself."""
+"""Dropout, and turning bytes into floats."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from darknet_py.backends.cpu.blocks import launch
+from darknet_py.formulas.maths import where
 from darknet_py.formulas.randomness import scramble, uniform
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.simd import Bytes, Floats, Ints
+from darknet_py.jit.simd import LANES, Bytes, Floats, Ints, counting, load, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.primitives import BytesToFloats, Dropout
 from darknet_py.support.rounding import ceil_div
@@ -27,9 +26,8 @@ class Dropping(NamedTuple):
 @Kernel
 def dropout(a: Dropping, task: int, scratch: Floats) -> None:
     seed, gain = scramble(a.seed[0]), 1.0 / (1.0 - a.probability)
-    for i in range(task * TASK_SIZE, min(a.size, (task + 1) * TASK_SIZE)):
-        factor = np.float32(0.0 if uniform(seed, i) < a.probability else gain)  # in float64 the loop is half as fast
-        a.y[i] = a.x[i] * float(factor)
+    for i in range(task * TASK_SIZE, min(a.size, (task + 1) * TASK_SIZE), LANES):
+        store_part(a.y + i, load(a.x + i) * where(uniform(seed, counting(i)) < a.probability, 0.0, gain), a.size - i)
 
 
 class Conversion(NamedTuple):
