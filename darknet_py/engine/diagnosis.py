@@ -24,12 +24,13 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
     plan.feed_images(executable, images)
     plan.feed_rest(executable, now)
     largest: dict[tuple[str, int], float] = {}
-    for position, ((*_, op), stage) in enumerate(zip(executable.primitives, executable.stages, strict=True)):
+    for position, ((*earlier, op), stage) in enumerate(zip(executable.primitives, executable.stages, strict=True)):
         direction = "forward" if position < len(plan.forward) else "backward"
         if position == len(plan.forward):
             plan.head_losses(executable, now, engine.seen)
         stage()
-        for tensor in (tensor for tensor in op.outputs() if tensor.dense):
+        lasting = [tensor for part in earlier for tensor in part.outputs() if tensor.buffer.persistent]
+        for tensor in (tensor for tensor in (*op.outputs(), *lasting) if tensor.dense):
             magnitude = float(np.abs(executable.read(tensor)).max())
             if not np.isfinite(magnitude):
                 layer = plan.model.layers[max(op.layer, 0)]

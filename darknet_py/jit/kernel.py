@@ -24,6 +24,7 @@ class Step(NamedTuple):
     arguments: tuple[Any, ...]
     tasks: int
     scratch: int
+    shift: Any = 0  # added to the packed arguments, so that steps which differ only in their addresses share those
 
 
 class Kernel[Arguments: tuple[Any, ...]]:

@@ -75,7 +75,9 @@ class Program:
         # More threads than cores would only wait for each other. The tasks, and so the results, stay the same.
         self._threads = min(thread_count(), usable_cores(), max((step.tasks for step in steps), default=1)) or 1
         self._pitch = round_up(max((step.scratch for step in steps), default=0), 2 * LINE)
-        self._arguments = [pack(step.arguments, address_of) for step in steps]
+        distinct = {id(step.arguments): step.arguments for step in steps}
+        packed = {key: pack(arguments, address_of) for key, arguments in distinct.items()}
+        self._arguments = [packed[id(step.arguments)] + step.shift for step in steps]
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
         self._table = np.array(rows, np.int64)
         self._counters = np.zeros((len(steps), self._threads + 1, LINE), np.int64)

@@ -94,11 +94,16 @@ class Deltas:
         return replace(tensor, buffer=Buffer(tensor.buffer.size))
 
 
+def _is_worth_remaking(maker: p.Activate, reader: p.Convolve) -> bool:
+    """If that costs less than a trip through memory, or the map is large for the work that is done on it."""
+    cheap = maker.function in ("linear", "leaky") and not maker.pooled
+    return cheap or reader.weights.shape[2] == 1 or reader.window.stride_x > 1
+
+
 def _convolve(d: Deltas, op: p.Convolve) -> None:
     if (dy := d.get(op.y)) and d.wants(op.weights):
-        # Depthwise and strided layers have large inputs for their work, so those are made again rather than kept.
-        x, light = op.x, op.weights.shape[2] == 1 or op.window.stride_x > 1
-        if light and d.readers[x.buffer] == 1 and (maker := d.activations.get(x)):
+        x, maker = op.x, d.activations.get(op.x)
+        if maker and d.readers[x.buffer] == 1 and _is_worth_remaking(maker, op):
             d.emit(replace(maker, y=(x := d.scratch(x))))
         d.emit(p.ConvolveBackwardWeights(x, dy, d.accumulator(op.weights), op.window))
     if dy and d.wants(op.x):

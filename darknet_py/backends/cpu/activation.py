@@ -1,17 +1,18 @@
 """Normalisation, activation and 2x2 pooling in one pass. Going back they are recomputed rather than stored."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
 from darknet_py.backends.cpu.functions import LEAKY, times_slope, value_of
-from darknet_py.backends.cpu.rows import Rows, rows_of
+from darknet_py.backends.cpu.rows import Reduction, Rows, rows_of
 from darknet_py.formulas.activations import FUNCTION_CODES
 from darknet_py.formulas.maths import where
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, Vector, load, load_part, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
-from darknet_py.plan.primitives import Activate, ActivateBackward
+from darknet_py.plan.primitives import Activate, ActivateBackward, Primitive
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div
 
@@ -27,12 +28,11 @@ class Activation(NamedTuple):
     scale: Floats
     shift: Floats
     mean: Floats
-    partials: Floats  # [g, g * (x - mean)][task][row length], where g is the delta before the function
+    partials: Floats  # [task][g, g * (x - mean)][row length], where g is the delta before the function
     corrections: Floats  # [p, q][channel]: dx = scale * g + p * (x - mean) + q
     function: int
     rows: Rows  # of y
     y_pitch: int  # from one of those to the next
-    tasks: int
     pooled_width: int  # of y; 0 without pooling
 
 
@@ -92,6 +92,8 @@ def _run(a: Activation, task: int, tables: Floats, direction: int) -> None:
         _walk(a, task, tables, direction, LEAKY, 4)
     elif a.pooled_width:
         _walk(a, task, tables, direction, a.function, 4)
+    elif a.function == LEAKY:
+        _walk(a, task, tables, direction, LEAKY, 1)
     else:
         _walk(a, task, tables, direction, a.function, 1)
 
@@ -107,7 +109,7 @@ def activate_backward_sums(a: Activation, task: int, scratch: Floats) -> None:
     spill_clear(scratch + 3 * r.pitch, 2 * r.pitch)
     _run(a, task, scratch, SUMS)
     for which in range(2):
-        copy(a.partials + (which * a.tasks + task) * r.length, scratch + (3 + which) * r.pitch, r.length)
+        copy(a.partials + (2 * task + which) * r.length, scratch + (3 + which) * r.pitch, r.length)
 
 
 @Kernel
@@ -125,7 +127,8 @@ class Totals(NamedTuple):
     dgamma: Floats
     dshift: Floats
     channels: int
-    copies: int  # of each channel in the partials
+    length: int  # of a row
+    tasks: int  # that left partial sums
     pixels: int
 
 
@@ -133,9 +136,10 @@ class Totals(NamedTuple):
 def activate_backward_totals(a: Totals, task: int, scratch: Floats) -> None:
     c, lanes = task * LANES, a.channels - task * LANES
     plain, weighted = splat(0.0), splat(0.0)
-    for i in range(a.copies):
-        plain += load(a.partials + (i * a.channels + c))
-        weighted += load(a.partials + ((a.copies + i) * a.channels + c))
+    for i in range(a.tasks):
+        for at in range(2 * i * a.length + c, (2 * i + 1) * a.length, a.channels):
+            plain += load(a.partials + at)
+            weighted += load(a.partials + (at + a.length))
     if a.dshift:
         store_part(a.dshift + c, load(a.dshift + c) + plain, lanes)
     if a.coefficients:
@@ -147,10 +151,51 @@ def activate_backward_totals(a: Totals, task: int, scratch: Floats) -> None:
             store_part(a.corrections + (a.channels + c), -scale * plain / a.pixels, lanes)
 
 
-def _arguments(op: Activate, y: Tensor) -> Activation:
-    rows, null = rows_of(y, join=y.dense and not op.pooled), Floats()
+@dataclass
+class _Half(Primitive):
+    """Of an ActivateBackward."""
+
+    forward: Activate
+    x: Tensor  # the forward one's
+    dy: Tensor
+    corrections: Tensor | None
+
+    def inputs(self) -> list[Tensor]:
+        return [*super().inputs(), *filter(None, (self.forward.scale, self.forward.shift))]
+
+
+@dataclass
+class DeltaSums(_Half):
+    """Its sums over the batch."""
+
+    WRITES = ("corrections", "dgamma", "dshift")
+    dgamma: Tensor | None
+    dshift: Tensor | None
+
+
+@dataclass
+class Delta(_Half):
+    """The rest, which takes each image apart."""
+
+    WRITES = ("dx",)
+    dx: Tensor
+
+
+def halves(op: Primitive) -> Iterator[Primitive]:
+    if not isinstance(op, ActivateBackward):
+        yield op
+        return
+    common = op.forward, op.forward.x, op.dy, Tensor.new(2, op.dy.channels) if op.through_statistics else None
+    if op.through_statistics or op.dgamma or op.dshift:
+        yield DeltaSums(*common, op.dgamma, op.dshift, layer=op.layer)
+    if op.dx:
+        yield Delta(*common, op.dx, layer=op.layer)
+
+
+def _arguments(op: Activate, x: Tensor, y: Tensor, slices: int = 1) -> Activation:
+    rows, null = rows_of(y, y.dense and not op.pooled, slices), Floats()
     return Activation(
-        x=Floats(op.x),
+        x=Floats(x),
         y=Floats(y),
         dx=null,
         scale=Floats(op.scale),
@@ -161,33 +206,36 @@ def _arguments(op: Activate, y: Tensor) -> Activation:
         function=FUNCTION_CODES[op.function],
         rows=rows,
         y_pitch=rows.length if y.dense else y.strides[2],
-        tasks=rows.tasks,
         pooled_width=y.shape[2] if op.pooled else 0,
     )
 
 
+def _launch(kernel: Kernel[Activation], a: Activation) -> Launch:
+    return launch(kernel.over(a.rows.tasks, a, TABLES * a.rows.pitch))
+
+
 def lower(op: Activate) -> Iterator[Launch]:
-    a = _arguments(op, op.y)
-    yield launch(activate.over(a.tasks, a, TABLES * a.rows.pitch))
+    yield _launch(activate, _arguments(op, op.x, op.y))
 
 
-def lower_backward(op: ActivateBackward) -> Iterator[Launch]:
-    a, norm = _arguments(op.forward, op.dy), op.forward.norm
-    rows, scratch = a.rows, TABLES * a.rows.pitch
-    corrections = Floats(Tensor.new(2, rows.channels) if op.through_statistics else None)
-    if op.through_statistics or op.dgamma or op.dshift:
-        partials = Floats(Tensor.new(2, rows.tasks, rows.length))
-        yield launch(activate_backward_sums.over(a.tasks, a._replace(partials=partials), scratch))
-        totals = Totals(
-            partials=partials,
-            coefficients=Floats(norm and norm.y),
-            corrections=corrections,
-            dgamma=Floats(op.dgamma),
-            dshift=Floats(op.dshift),
-            channels=rows.channels,
-            copies=rows.copies,
-            pixels=op.forward.x.size // rows.channels,
-        )
-        yield launch(activate_backward_totals.over(ceil_div(rows.channels, LANES), totals))
-    if op.dx:
-        yield launch(activate_backward.over(a.tasks, a._replace(dx=Floats(op.dx), corrections=corrections), scratch))
+def reduction(op: DeltaSums, slices: int) -> Reduction:
+    a, norm = _arguments(op.forward, op.x, op.dy, slices), op.forward.norm
+    partials = Tensor.new(slices, a.rows.tasks, 2, a.rows.length)
+    totals = Totals(
+        partials=Floats(partials),
+        coefficients=Floats(norm and norm.y),
+        corrections=Floats(op.corrections),
+        dgamma=Floats(op.dgamma),
+        dshift=Floats(op.dshift),
+        channels=a.rows.channels,
+        length=a.rows.length,
+        tasks=slices * a.rows.tasks,
+        pixels=slices * op.x.size // a.rows.channels,
+    )
+    summing = _launch(activate_backward_sums, a._replace(partials=Floats(partials)))
+    return Reduction(partials, summing, launch(activate_backward_totals.over(ceil_div(totals.channels, LANES), totals)))
+
+
+def lower_delta(op: Delta) -> Iterator[Launch]:
+    a = _arguments(op.forward, op.x, op.dy)
+    yield _launch(activate_backward, a._replace(dx=Floats(op.dx), corrections=Floats(op.corrections)))

@@ -19,6 +19,7 @@ from darknet_py.backends.cpu import (
     pointwise,
     pooling,
     separable,
+    slicing,
     update,
     winograd,
     winograd_gradient,
@@ -74,7 +75,8 @@ def _weight_gradient(op: p.ConvolveBackwardWeights, may_round: bool) -> Iterator
 _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
     p.NormCoefficients: norm.lower,
     p.Activate: activation.lower,
-    p.ActivateBackward: activation.lower_backward,
+    activation.DeltaSums: lambda op: activation.reduction(op, 1)[1:],
+    activation.Delta: activation.lower_delta,
     p.Pool: pooling.lower,
     p.PoolBackward: pooling.lower_backward,
     p.Contract: contract.lower,
@@ -106,7 +108,9 @@ class CpuBackend:
     def rewrite(self, stages: Stages, kept: Collection[Tensor]) -> Stages:
         stages = [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
         readers = count_readers((op for stage in stages for op in stage), kept)
-        return [separable.with_separables(stage, readers) for stage in stages]
+        stages = [separable.with_separables(stage, readers) for stage in stages]
+        stages = [[half for op in stage for half in activation.halves(op)] for stage in stages]
+        return slicing.with_slices(stages, kept)
 
     def lowering(self, ops: Sequence[p.Primitive]) -> Callable[[p.Primitive], Iterable[Launch]]:
         return self._lower
@@ -118,6 +122,8 @@ class CpuBackend:
             return _weight_gradient(op, self.precision == "int16")
         if isinstance(op, separable.Separable):
             return separable.lower(op, self.precision == "int16")
+        if isinstance(op, slicing.Sliced):
+            return slicing.lower(op, self._lower)
         return _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:

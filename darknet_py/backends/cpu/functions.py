@@ -3,7 +3,6 @@
 from darknet_py.formulas.activations import (
     FUNCTION_CODES,
     FUNCTIONS,
-    leaky,
     leaky_slope,
     mish,
     mish_slope,
@@ -33,7 +32,7 @@ def value_of(function: int, x: Vector, smooth: bool) -> Vector:
         return mish(x)
     if smooth and function == SWISH:
         return swish(x)
-    return leaky(x) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
+    return rectified(x, 0.1) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
 
 
 def times_slope(function: int, x: Vector, delta: Vector, smooth: bool) -> Vector:

@@ -1,10 +1,10 @@
 """Batch-norm statistics, and the coefficients that come from them."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
-from darknet_py.backends.cpu.rows import Rows, rows_of
+from darknet_py.backends.cpu.rows import Reduction, Rows, rows_of
 from darknet_py.formulas.updates import inverse_deviation, rolled
 from darknet_py.jit.kernel import Kernel
 from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, store_part
@@ -19,8 +19,8 @@ AHEAD = 1024  # floats
 class Sums(NamedTuple):
     x: Floats
     rows: Rows
-    partials: Floats  # [mean, sum of squares about it][task][row length]
-    tasks: int
+    partials: Floats  # [task][mean, sum of squares about it][row length]
+    tasks: int  # in a slice
 
 
 @Kernel
@@ -43,8 +43,8 @@ def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
         offset = load(sums + c) / count
         store(squares + c, load(squares + c) - offset * load(sums + c))
         store(sums + c, load(pivots + c) + offset)
-    copy(a.partials + task * r.length, sums, r.length)
-    copy(a.partials + (a.tasks + task) * r.length, squares, r.length)
+    copy(a.partials + 2 * task * r.length, sums, r.length)
+    copy(a.partials + (2 * task + 1) * r.length, squares, r.length)
 
 
 class Coefficients(NamedTuple):
@@ -55,6 +55,7 @@ class Coefficients(NamedTuple):
     rolling_variance: Floats
     y: Floats
     keep: float
+    slices: int
 
 
 @Kernel
@@ -63,15 +64,18 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
     lanes, joined = r.channels - c, r.length // r.channels
     mean, variance = load(a.rolling_mean + c), load(a.rolling_variance + c)
     if a.sums.partials:
-        copies, total = a.sums.tasks * joined, r.height * joined
-        means, squares = a.sums.partials + c, a.sums.partials + (copies * r.channels + c)
+        means, tasks, total = a.sums.partials + c, a.slices * a.sums.tasks, a.slices * r.height * joined
         offset, spread = splat(0.0), splat(0.0)
-        for i in range(copies):
-            offset += (load(means + i * r.channels) - load(means)) * min(r.share, r.height - i // joined * r.share)
+        for i in range(tasks):
+            count = min(r.share, r.height - i % a.sums.tasks * r.share)
+            for at in range(2 * i * r.length, (2 * i + 1) * r.length, r.channels):
+                offset += (load(means + at) - load(means)) * count
         batch_mean = load(means) + offset / total
-        for i in range(copies):
-            gap = load(means + i * r.channels) - batch_mean
-            spread += load(squares + i * r.channels) + gap * gap * min(r.share, r.height - i // joined * r.share)
+        for i in range(tasks):
+            count = min(r.share, r.height - i % a.sums.tasks * r.share)
+            for at in range(2 * i * r.length, (2 * i + 1) * r.length, r.channels):
+                gap = load(means + at) - batch_mean
+                spread += load(means + (at + r.length)) + gap * gap * count
         store_part(a.rolling_mean + c, rolled(mean, batch_mean, a.keep), lanes)
         store_part(a.rolling_variance + c, rolled(variance, spread / max(total - 1, 1), a.keep), lanes)
         mean, variance = batch_mean, spread / total
@@ -83,10 +87,20 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
     store_part(a.y + (3 * r.channels + c), inverse, lanes)
 
 
-def lower(op: NormCoefficients) -> Iterator[Launch]:
-    rows = rows_of(op.x or op.gamma)
-    sums = Sums(Floats(op.x), rows, Floats(op.x and Tensor.new(2, rows.tasks, rows.length)), rows.tasks)
-    if op.x:
-        yield launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
+def _coefficients(op: NormCoefficients, sums: Sums, slices: int) -> Launch:
     tensors = map(Floats, (op.gamma, op.beta, op.rolling_mean, op.rolling_variance, op.y))
-    yield launch(norm_coefficients.over(ceil_div(rows.channels, LANES), Coefficients(sums, *tensors, op.keep)))  # type: ignore[call-arg, arg-type]
+    arguments = Coefficients(sums, *tensors, op.keep, slices)  # type: ignore[call-arg, arg-type]
+    return launch(norm_coefficients.over(ceil_div(sums.rows.channels, LANES), arguments))
+
+
+def reduction(op: NormCoefficients, slices: int) -> Reduction:
+    assert op.x
+    rows = rows_of(op.x, slices=slices)
+    partials = Tensor.new(slices, rows.tasks, 2, rows.length)
+    sums = Sums(Floats(op.x), rows, Floats(partials), rows.tasks)
+    summing = launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
+    return Reduction(partials, summing, _coefficients(op, sums._replace(x=Floats()), slices))
+
+
+def lower(op: NormCoefficients) -> Sequence[Launch]:
+    return reduction(op, 1)[1:] if op.x else [_coefficients(op, Sums(Floats(), rows_of(op.gamma), Floats(), 0), 1)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import task_size
 from darknet_py.jit.simd import LANES
+from darknet_py.plan.backend import Launch
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div, round_up
 
@@ -26,13 +27,16 @@ class Rows(NamedTuple):
     def tasks(self) -> int:
         return ceil_div(self.height, self.share)
 
-    @property
-    def copies(self) -> int:
-        """Of each channel, in one row from every task."""
-        return self.tasks * (self.length // self.channels)
+
+class Reduction(NamedTuple):
+    """A sum over the pixels, which can be taken on one slice of the batch at a time."""
+
+    partials: Tensor  # [slice][task][2][row length]
+    summing: Launch  # for the first slice
+    closing: Launch  # after the last
 
 
-def rows_of(tensor: Tensor, join: bool = True) -> Rows:
+def rows_of(tensor: Tensor, join: bool = True, slices: int = 1) -> Rows:
     channels, pixels = tensor.channels, tensor.size // tensor.channels
     wanted = LANES // math.gcd(channels, LANES)
     while wanted * channels < 8 * LANES:  # or sums into a table would wait for each other
@@ -40,6 +44,7 @@ def rows_of(tensor: Tensor, join: bool = True) -> Rows:
     joined = math.gcd(pixels, wanted) if join else 1
     count, length = pixels // joined, joined * channels
     share = task_size(
-        count, max(ceil_div(TASK_FLOATS, length), min(AMORTISING_ROWS, count // FEWEST_TASKS), count // MOST_TASKS)
+        count,
+        max(ceil_div(TASK_FLOATS, length), min(AMORTISING_ROWS, count // FEWEST_TASKS), count * slices // MOST_TASKS),
     )
     return Rows(count, length, channels, share, round_up(length, LANES) + LANES)
