@@ -81,35 +81,38 @@ class _Tile:
     def element(self, matrix: Any, stride: Any, i: int, j: int) -> ir.Value:
         return self.at(self.at(matrix, self.first, stride), I64(i), stride, j)
 
+    def row_starts(self, a: Any, stride: Any) -> list[ir.Value]:
+        """Each in its own register. If LLVM saw how they are related, it would work them out again for every term."""
+        starts = [self.element(a, stride, i, 0) for i in range(self.height)]
+        return [self.builder.asm(ir.FunctionType(a.type, [a.type]), "", "=r,0", [start], False) for start in starts]
+
     def change(self, new: Callable[[ir.Value, int, int], ir.Value]) -> None:
         for (i, j), total in self.sums.items():
             self.builder.store(new(self.builder.load(total), i, j), total)
 
     def multiply(self, f: Factors, ahead: ir.Value) -> None:
         builder = self.builder
-        with cgutils.for_range(builder, f.runs) as run, cgutils.for_range(builder, f.depth) as term:
-            a = self.at(self.at(f.a, run.index, f.a_run), term.index, f.a_step)
-            b = self.at(f.b, run.index, f.b_run)
-            right = [load(builder, self.at(b, term.index, f.b_row, j)) for j in range(self.width)]
-            lowering.prefetch(builder, self.at(ahead, term.index, I64(LANES)))
-            for i in range(self.height):
-                left = splat(builder, builder.load(self.element(a, f.a_row, i, 0)))
-                for j in range(self.width):
-                    total, product = self.sums[i, j], builder.fmul(left, right[j], flags=FUSE)
-                    builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
+        with cgutils.for_range(builder, f.runs) as run:
+            rows, b = self.row_starts(self.at(f.a, run.index, f.a_run), f.a_row), self.at(f.b, run.index, f.b_run)
+            with cgutils.for_range(builder, f.depth) as term:
+                right = [load(builder, self.at(b, term.index, f.b_row, j)) for j in range(self.width)]
+                lowering.prefetch(builder, self.at(ahead, term.index, I64(LANES)))
+                for i, row in enumerate(rows):
+                    left = splat(builder, builder.load(self.at(row, term.index, f.a_step)))
+                    for j in range(self.width):
+                        total, product = self.sums[i, j], builder.fmul(left, right[j], flags=FUSE)
+                        builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
 
     def multiply_int16(self, f: Factors, ahead: ir.Value) -> None:
         if not simd.INT16_LANES:  # no plan asks for it then
             return
         builder = self.builder
         sums = {place: cgutils.alloca_once_value(builder, constant(0, INDICES_IR)) for place in self.sums}
+        rows = self.row_starts(f.a, f.a_row)
 
         def terms(k: ir.Value) -> tuple[Callable[[int], ir.Value], list[ir.Value]]:
-            a, right = (
-                self.at(f.a, k, f.a_step),
-                [load(builder, self.at(f.b, k, f.b_row, j)) for j in range(self.width)],
-            )
-            return lambda i: splat(builder, builder.load(self.element(a, f.a_row, i, 0))), right
+            right = [load(builder, self.at(f.b, k, f.b_row, j)) for j in range(self.width)]
+            return lambda i: splat(builder, builder.load(self.at(rows[i], k, f.a_step))), right
 
         with cgutils.for_range(builder, f.depth) as term:
             left, right = terms(term.index)
