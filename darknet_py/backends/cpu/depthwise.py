@@ -27,7 +27,7 @@ def suits(g: Geometry) -> bool:
 
 
 def table_pitch(g: Geometry) -> int:
-    return round_up(g.groups, LANES) + 2 * LANES
+    return round_up(g.groups, LANES) + 3 * LANES
 
 
 def zeros_size(g: Geometry) -> int:
@@ -118,13 +118,13 @@ def tables_size(g: Geometry) -> int:
 def fill_tables(a: Depthwise, tables: Floats) -> None:
     """The scale, the shift, each tap's weights times the scale, and zeros."""
     g, out, taps, pitch = a.g, a.out, a.g.taps_y * a.g.taps_x, table_pitch(a.g)
-    scale, shift, weights = tables, tables + pitch, tables + 2 * pitch
-    repeat(scale, out.scale, g.groups, g.groups + LANES, 1.0)
-    repeat(shift, out.shift, g.groups, g.groups + LANES, 0.0)
+    scale, shift, weights, length = tables, tables + pitch, tables + 2 * pitch, g.groups + 2 * LANES
+    repeat(scale, out.scale, g.groups, length, 1.0)
+    repeat(shift, out.shift, g.groups, length, 0.0)
     for tap in range(taps):
         source = a.weights + (tap % g.taps_y * a.tap_strides[0] + tap // g.taps_y * a.tap_strides[1])
-        repeat(weights + tap * pitch, source, g.groups, g.groups + LANES, 0.0)
-        for c in range(0, g.groups + LANES, LANES):
+        repeat(weights + tap * pitch, source, g.groups, length, 0.0)
+        for c in range(0, length, LANES):
             store(weights + (tap * pitch + c), load(weights + (tap * pitch + c)) * load(scale + c))
     spill_clear(weights + taps * pitch, zeros_size(g))
 
@@ -154,34 +154,53 @@ def _sum_taps(
     g: Geometry, runs: Runs, height: int, stride: int, step: int, out: Output, shift: Floats, start: int
 ) -> None:
     """Writes from out.y[start], with the function and the addend if that is a rectifier."""
-    pitch, sums, advance = table_pitch(g), local_vectors(), LANES % g.groups
-    slope, addend = in_registers(out)
-    last_plain = runs.length - LANES if runs.rows == ROWS and not addend else -1
+    sums, advance, (slope, addend) = local_vectors(), LANES % g.groups, in_registers(out)
+    # Two vectors at a time keep more sums in flight. A taller window would not be unrolled then.
+    paired = runs.length - runs.length % (2 * LANES) if height <= 3 and not addend else 0
     for index in range(runs.number):
-        channel = 0
-        for at in range(0, runs.length, LANES):
+        column, y, channel = (runs.left + index * g.stride_x) * g.in_pitch, start + index * out.pixel, 0
+        for at in range(0, paired, 2 * LANES):
+            _sum_block(g, runs, (height, stride, step), 2, column + at, channel, shift, slope, sums)
             for i in range(ROWS):
-                store(sums + i * LANES, load(shift + channel))
-            column, weights = (runs.left + index * g.stride_x) * g.in_pitch + at, runs.table + channel
-            for _ in range(runs.taps_x):
-                for tap in range(height):
-                    weight = load(weights + tap * pitch)
-                    for i in range(ROWS):
-                        value = load(_input_row(g, runs, i * stride + tap * step) + column)
-                        store(sums + i * LANES, load(sums + i * LANES) + weight * value)
-                column, weights = column + g.step_x * g.in_pitch, weights + height * pitch
+                if i < runs.rows:
+                    for j in range(2):
+                        store(out.y + (y + at + i * out.row + j * LANES), load(sums + (j * ROWS + i) * LANES))
+            channel = _next_channel(g, _next_channel(g, channel, advance), advance)
+        for at in range(paired, runs.length, LANES):
+            _sum_block(g, runs, (height, stride, step), 1, column + at, channel, shift, slope, sums)
             for i in range(ROWS):
-                store(sums + i * LANES, rectified(load(sums + i * LANES), slope))
-            y = start + index * out.pixel + at
-            if at <= last_plain:
-                for i in range(ROWS):
-                    store(out.y + (y + i * out.row), load(sums + i * LANES))
-            else:
-                for i in range(ROWS):
-                    if i < runs.rows:
-                        value = load(sums + i * LANES) + (load(addend + (y + i * out.row)) if addend else splat(0.0))
-                        store_part(out.y + (y + i * out.row), value, runs.length - at)
+                if i < runs.rows:
+                    value, place = load(sums + i * LANES), y + at + i * out.row
+                    store_part(out.y + place, value + load(addend + place) if addend else value, runs.length - at)
             channel = _next_channel(g, channel, advance)
+
+
+def _sum_block(
+    g: Geometry,
+    runs: Runs,
+    window: tuple[int, int, int],
+    vectors: int,
+    column: int,
+    channel: int,
+    shift: Floats,
+    slope: float,
+    sums: Floats,
+) -> None:
+    """sums[vector][row], rectified, from `column` floats into the rows of x."""
+    (height, stride, step), pitch, weights = window, table_pitch(g), runs.table + channel
+    for j in range(vectors):
+        for i in range(ROWS):
+            store(sums + (j * ROWS + i) * LANES, load(shift + (channel + j * LANES)))
+    for _ in range(runs.taps_x):
+        for tap in range(height):
+            for j in range(vectors):
+                weight = load(weights + (tap * pitch + j * LANES))
+                for i in range(ROWS):
+                    total, x = sums + (j * ROWS + i) * LANES, _input_row(g, runs, i * stride + tap * step)
+                    store(total, load(total) + weight * load(x + (column + j * LANES)))
+        column, weights = column + g.step_x * g.in_pitch, weights + height * pitch
+    for i in range(vectors * ROWS):
+        store(sums + i * LANES, rectified(load(sums + i * LANES), slope))
 
 
 def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
