@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import multiply_from
-from darknet_py.backends.cpu.functions import MISH, SWISH, value_of
+from darknet_py.backends.cpu.functions import LOGISTIC, MISH, SWISH, value_of
 from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
 from darknet_py.jit.simd import (
@@ -87,6 +87,8 @@ def apply_function(out: Output, at: int, length: int, runs: int, step: int) -> N
         _apply(MISH, True, out, at, length, runs, step)
     elif out.function == SWISH:
         _apply(SWISH, True, out, at, length, runs, step)
+    elif out.function == LOGISTIC:
+        _apply(LOGISTIC, True, out, at, length, runs, step)
     else:
         _apply(out.function, False, out, at, length, runs, step)
 

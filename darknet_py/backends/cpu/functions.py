@@ -4,6 +4,7 @@ from darknet_py.formulas.activations import (
     FUNCTION_CODES,
     FUNCTIONS,
     leaky_slope,
+    logistic,
     mish,
     mish_slope,
     swish,
@@ -12,7 +13,7 @@ from darknet_py.formulas.activations import (
 from darknet_py.formulas.maths import where
 from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
 
-LINEAR, LEAKY, MISH, SWISH = (FUNCTION_CODES[name] for name in ("linear", "leaky", "mish", "swish"))
+LINEAR, LEAKY, MISH, SWISH, LOGISTIC = map(FUNCTION_CODES.__getitem__, ("linear", "leaky", "mish", "swish", "logistic"))
 VALUES, SLOPES = map(FormulaTable, zip(*FUNCTIONS.values(), strict=True))
 
 
@@ -27,11 +28,13 @@ def _any_slope(function: int, x: Vector) -> Vector:
 
 
 def value_of(function: int, x: Vector, smooth: bool) -> Vector:
-    """`smooth` inlines mish and swish too, which is worth its time to compile only in the hottest loops."""
+    """`smooth` inlines three more, which is worth its time to compile only in the hottest loops."""
     if smooth and function == MISH:
         return mish(x)
     if smooth and function == SWISH:
         return swish(x)
+    if smooth and function == LOGISTIC:
+        return logistic(x)
     return rectified(x, 0.1) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
 
 

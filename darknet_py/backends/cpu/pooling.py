@@ -59,8 +59,11 @@ def pool(a: Pooling, task: int, scratch: Floats) -> None:
         top, left = i * g.stride_y + g.origin_y, j * g.stride_x + g.origin_x
         for c in range(0, g.channels, LANES):
             corner = a.x + (((image * g.in_height + top) * g.in_width + left) * g.channels + c)
-            best, chosen = _median(g, corner, top, left, scratch) if a.median else _maximum(g, corner, top, left)
             at = (task * g.out_width + j) * g.channels + c
+            if not (a.median or a.chosen):  # compiled without the search for the tap
+                store_part(a.y + at, _maximum(g, corner, top, left)[0], g.channels - c)
+                continue
+            best, chosen = _median(g, corner, top, left, scratch) if a.median else _maximum(g, corner, top, left)
             store_part(a.y + at, best, g.channels - c)
             if a.chosen:
                 store_part(a.chosen + at, chosen, g.channels - c)
