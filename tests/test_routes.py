@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from helpers import assert_close, engine_from_text, randomise
+import reference
+from helpers import arrays_of, assert_close, engine_from_text, network_of, randomise
 
 from darknet_py.engine import step_plan
 from darknet_py.engine.learner import Learner
@@ -59,3 +60,17 @@ def test_a_chain_of_convolutions_is_written_straight_into_its_route(cpu):
     model = engine_from_text(cpu, text).model
     ops = elide_copies(fuse(model.graph.ops, [model.last.y], training=False), [model.input, model.last.y])
     assert not [op for op in ops if isinstance(op, Contract)]
+
+
+def test_outputs_belong_to_the_caller(backend):
+    """Also those that later layers read, that are named twice, or that are only the input."""
+    text = "[net] height=9 width=7 channels=3 [activation] activation=linear [convolutional] filters=5 size=3 pad=1 activation=leaky "
+    text += "[route] layers=-1 [convolutional] filters=4 size=1 activation=leaky [route] layers=-1,-3"
+    engine = randomise(engine_from_text(backend, text))
+    inputs = np.random.default_rng(0).standard_normal((3, 2, 3, 9, 7), np.float32)
+    results = [network_of(engine).forward(x, range(5)) for x in inputs]
+    for x, result in zip(inputs, results, strict=True):
+        joined = reference.forward(text, arrays_of(engine), x, training=False)
+        for layer, expected in enumerate((x, joined[:, 4:], joined[:, 4:], joined[:, :4], joined)):
+            assert_close(result[layer], expected)
+            result[layer][...] = np.nan

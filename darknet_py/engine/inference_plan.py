@@ -1,5 +1,6 @@
 """The primitives of inference at one input size, and how the host drives a pass through them."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +8,12 @@ import numpy as np
 
 from darknet_py.heads.head import Slots
 from darknet_py.layers.model import Model
-from darknet_py.plan.backend import Backend
+from darknet_py.plan.backend import Backend, Movable
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.fusion import elide_copies, fuse, prune
 from darknet_py.plan.graph import Graph
 from darknet_py.plan.primitives import Sift
+from darknet_py.plan.tensor import Tensor
 
 Outputs = list[Any]  # for each layer: an NHWC array, or the Slots of each image
 
@@ -37,6 +39,9 @@ class InferencePlan:
             ops.append(sift)
             kept += [sift.limit, *sift.outputs()]
         self.executable = Executable(backend, [ops], kept)
+        made = {tensor.buffer for op in ops for tensor in op.outputs() if not tensor.buffer.fixed}
+        shares = Counter(y.buffer for y in self._outputs)
+        self._own = [y for y in self._outputs if y.buffer in made and shares[y.buffer] == 1 and y.whole and y.dense]
 
     def launch(self, thresh: float) -> Callable[[], Outputs]:
         """Returns the function that waits for the outputs. It must be called before the next launch."""
@@ -44,13 +49,19 @@ class InferencePlan:
         for layer, sift in zip(self._layers, self._sifts, strict=True):
             if sift and layer.head:
                 executable.send(sift.limit, np.array([layer.head.sift_limit(thresh)], np.float32))
-        executable.stages[0]()
-        parts = list(zip(self._outputs, self._sifts, strict=True))
-        arrivals = [executable.receive(sift.counts if sift else y) for y, sift in parts]
-        return lambda: [
-            self._slots(sift, wait(), y.shape[1:]) if sift else wait().copy()
-            for (y, sift), wait in zip(parts, arrivals, strict=True)
-        ]
+        (stage,) = executable.stages
+        # Where it can be, an output is written straight into the array that the caller gets.
+        moved = {y: stage.move(y.buffer) for y in self._own} if isinstance(stage, Movable) else {}
+        stage()
+
+        def arrival(y: Tensor, sift: Sift | None) -> Callable[[], Any]:
+            if y in moved and not sift:
+                return lambda: moved[y].reshape(y.shape)
+            wait = executable.receive(sift.counts if sift else y)
+            return lambda: self._slots(sift, wait(), y.shape[1:]) if sift else wait().copy()
+
+        arrivals = list(map(arrival, self._outputs, self._sifts))
+        return lambda: [wait() for wait in arrivals]
 
     def _slots(self, sift: Sift, counts: np.ndarray, shape: Sequence[int]) -> list[Slots]:
         ends = np.cumsum(counts, dtype=np.int64)

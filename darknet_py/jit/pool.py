@@ -20,9 +20,9 @@ NEIGHBOURS = 4  # shares that a helper looks at, its own first. Only the caller 
 _per_thread = threading.local()
 
 
-def aligned_floats(count: int) -> np.ndarray:
-    """Zeros that start on a cache line, with slack behind them for kernels that read a whole last vector."""
-    spare = np.zeros(count + 128, np.float32)
+def aligned_floats(count: int, make: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
+    """They start on a cache line, with slack behind them for kernels that read a whole last vector."""
+    spare = make(count + 128, np.float32)
     return spare[-spare.ctypes.data % 64 // 4 :][:count]
 
 
@@ -77,8 +77,8 @@ class Program:
         self._pitch = round_up(max((step.scratch for step in steps), default=0), 2 * LINE)
         distinct = {id(step.arguments): step.arguments for step in steps}
         packed = {key: pack(arguments, address_of) for key, arguments in distinct.items()}
-        self._arguments = [packed[id(step.arguments)] + step.shift for step in steps]
-        rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self._arguments, strict=True)]
+        self.arguments = [packed[id(step.arguments)] + step.shift for step in steps]
+        rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self.arguments, strict=True)]
         self._table = np.array(rows, np.int64)
         self._counters = np.zeros((len(steps), self._threads + 1, LINE), np.int64)
         schedule = Schedule(Longs(self._table), Longs(self._counters), len(steps), self._threads, Floats(), self._pitch)

@@ -1,5 +1,6 @@
 """What a backend offers: memory, and launches that carry out primitives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +9,7 @@ import cv2
 import numpy as np
 
 from darknet_py.plan.primitives import Primitive
-from darknet_py.plan.tensor import DType, Tensor
+from darknet_py.plan.tensor import Buffer, DType, Tensor
 
 PRECISIONS = {"fp32": DType.FLOAT32, "bf16": DType.BFLOAT16, "fp16": DType.FLOAT16}  # of the maps between layers
 Stages = Sequence[Sequence[Primitive]]
@@ -53,6 +54,14 @@ class Memory(Protocol):
         Later launches, which must not touch them, go on meanwhile. Without `on_device` it is in host memory.
         """
         ...
+
+
+class Movable(ABC):
+    """What `bind` may return, if its launches work in the host's own memory."""
+
+    @abstractmethod
+    def move(self, buffer: Buffer) -> np.ndarray:
+        """A new array of any floats, which they use for this buffer from now on. The caller keeps it alive."""
 
 
 def copy_into(floats: np.ndarray, values: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 import enum
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -75,7 +76,7 @@ class Tensor:
     def channels(self) -> int:
         return self.shape[-1]
 
-    @property
+    @cached_property
     def dense(self) -> bool:
         axes = zip(self.shape, self.strides, _dense_strides(self.shape), strict=True)
         return all(length == 1 or stride == expected for length, stride, expected in axes)

@@ -24,15 +24,16 @@ from darknet_py.backends.cpu import (
     winograd,
     winograd_gradient,
 )
-from darknet_py.backends.cpu.blocks import launch
+from darknet_py.backends.cpu.blocks import launch, targets_of
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
 from darknet_py.heads.yolo_loss import YoloLoss, yolo_loss
+from darknet_py.jit.kernel import Step
 from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.plan import primitives as p
-from darknet_py.plan.backend import Launch, Stages, copy_into
+from darknet_py.plan.backend import Launch, Movable, Stages, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.fusion import count_readers
-from darknet_py.plan.tensor import Tensor
+from darknet_py.plan.tensor import Buffer, Tensor
 
 
 class HostMemory:
@@ -54,6 +55,27 @@ class HostMemory:
 
     def lend(self, start: int, count: int, on_device: bool) -> AbstractContextManager[np.ndarray]:
         return nullcontext(self._floats[start : start + count])
+
+
+class _Stage(Program, Movable):
+    def __init__(self, steps: Sequence[Step], address_of: Callable[[Tensor], int]) -> None:
+        super().__init__(steps, address_of)
+        self._steps = steps
+        self._pointers: dict[Buffer, list[tuple[np.ndarray, int, int]]] = {}  # packed arguments, a field, its offset
+
+    def move(self, buffer: Buffer) -> np.ndarray:
+        if buffer not in self._pointers:
+            self._pointers[buffer] = [
+                (packed, index, 4 * tensor.offset + int(np.broadcast_to(step.shift, packed.shape)[index]))
+                for step, packed in zip(self._steps, self.arguments, strict=True)
+                for index, tensor in enumerate(targets_of(step))
+                if tensor and tensor.buffer is buffer
+            ]
+        floats = aligned_floats(buffer.size, np.empty)
+        start = floats.ctypes.data
+        for packed, index, offset in self._pointers[buffer]:
+            packed[index] = start + offset
+        return floats
 
 
 def _method(g: Geometry, best: ModuleType) -> ModuleType:
@@ -127,4 +149,4 @@ class CpuBackend:
         return _LOWERINGS[type(op)](op)
 
     def bind(self, launches: Sequence[Launch], address_of: Callable[[Tensor], int]) -> Callable[[], None]:
-        return Program([one.call for one in launches], address_of)
+        return _Stage([one.call for one in launches], address_of)

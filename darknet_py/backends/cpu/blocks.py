@@ -22,12 +22,18 @@ from darknet_py.jit.simd import (
 )
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.correlation import Geometry
+from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div, round_up
 from darknet_py.support.threads import thread_count
 
 
 def launch(step: Step, once: bool = False) -> Launch:
-    return Launch(step, [f.target for f in fields(step.arguments) if isinstance(f, Pointer) and f.target], once)
+    return Launch(step, list(filter(None, targets_of(step))), once)
+
+
+def targets_of(step: Step) -> list[Tensor | None]:
+    """What each of its packed arguments points to."""
+    return [field.target if isinstance(field, Pointer) else None for field in fields(step.arguments)]
 
 
 def even_share(count: int, most: int) -> int:

@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from darknet_py.backends.cpu import activation, norm
+from darknet_py.backends.cpu.blocks import targets_of
 from darknet_py.backends.cpu.rows import Reduction
-from darknet_py.jit.arguments import fields
-from darknet_py.jit.simd import Pointer
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, Stages
 from darknet_py.plan.tensor import Buffer, Tensor
@@ -153,5 +152,5 @@ def lower(op: Sliced, lower_part: Callable[[p.Primitive], Iterable[Launch]]) -> 
 
 def _advance(launch: Launch, moving: Collection[Buffer], slices: int) -> np.ndarray:
     """By how many bytes each of its arguments moves from one slice to the next."""
-    buffers = (f.target.buffer if isinstance(f, Pointer) and f.target else None for f in fields(launch.call.arguments))
+    buffers = (tensor.buffer if tensor else None for tensor in targets_of(launch.call))
     return np.array([b.size * b.dtype.itemsize // slices if b and b in moving else 0 for b in buffers], np.int64)
