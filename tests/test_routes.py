@@ -64,7 +64,8 @@ def test_a_chain_of_convolutions_is_written_straight_into_its_route(cpu):
 
 def test_outputs_belong_to_the_caller(backend):
     """Also those that later layers read, that are named twice, or that are only the input."""
-    text = "[net] height=9 width=7 channels=3 [activation] activation=linear [convolutional] filters=5 size=3 pad=1 activation=leaky "
+    text = "[net] height=9 width=7 channels=3 [activation] activation=linear "
+    text += "[convolutional] filters=5 size=3 pad=1 activation=leaky "
     text += "[route] layers=-1 [convolutional] filters=4 size=1 activation=leaky [route] layers=-1,-3"
     engine = randomise(engine_from_text(backend, text))
     inputs = np.random.default_rng(0).standard_normal((3, 2, 3, 9, 7), np.float32)

@@ -51,7 +51,9 @@ class InferencePlan:
                 executable.send(sift.limit, np.array([layer.head.sift_limit(thresh)], np.float32))
         (stage,) = executable.stages
         # Where it can be, an output is written straight into the array that the caller gets.
-        moved = {y: stage.move(y.buffer) for y in self._own} if isinstance(stage, Movable) else {}
+        moved: dict[Tensor, np.ndarray] = {}
+        if isinstance(stage, Movable):
+            moved = {y: stage.move(y.buffer) for y in self._own}
         stage()
 
         def arrival(y: Tensor, sift: Sift | None) -> Callable[[], Any]:
