@@ -28,6 +28,15 @@ def forbid_page(address):
         assert ctypes.CDLL(None).mprotect(address, PAGE, 0) == 0
 
 
+def bytes_before_a_fault(values):
+    """A copy that ends where its page does."""
+    size = -(-values.size // PAGE) * PAGE
+    memory = np.frombuffer(mmap.mmap(-1, size + PAGE), np.uint8)
+    memory[size - values.size : size] = values.ravel()
+    forbid_page(ctypes.c_void_p(memory.ctypes.data + size))
+    return memory[size - values.size : size].reshape(values.shape)
+
+
 class GuardedMemory(HostMemory):
     """A kernel may read one vector past the end, and drop those lanes. It may write nothing there."""
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from guards import guarded
+from guards import bytes_before_a_fault, guarded
 from helpers import quickly, short_id
 from test_convolution import LARGE, worst_error
 from test_layers import CASES, NEEDS_EVEN_SIDES, check_against_reference, random_layers
 
 from darknet_py.engine.exercises import small_network
+from darknet_py.tasks.resizing import stretch
 
 
 @pytest.mark.parametrize("case", LARGE, ids=str)
@@ -35,3 +36,14 @@ def test_a_step_from_bytes_with_dropout_and_an_update(backend, monkeypatch):
     with guarded(monkeypatch):
         for name, found in small_network(backend).items():
             assert np.isfinite(found).all() and np.array_equal(found, plain[name]), name
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 6])
+@pytest.mark.parametrize("sides", [(1, 1), (5, 1), (1, 7), (2, 2), (23, 17)], ids=str)
+def test_resizing_reads_nothing_past_the_image(sides, channels):
+    image = bytes_before_a_fault(np.random.default_rng(0).integers(256, size=(*sides, channels), dtype=np.uint8))
+    rows, columns = (np.linspace(0, side - 1, new) for side, new in zip(sides, (9, 12), strict=True))
+    expected = np.apply_along_axis(lambda line: np.interp(rows, range(len(line)), line), 0, image / 255)
+    expected = np.apply_along_axis(lambda line: np.interp(columns, range(len(line)), line), 1, expected)
+    assert np.abs(stretch(image, 12, 9) - expected).max() < 3e-7
+    assert np.array_equal(stretch(image, *sides[::-1]), image / np.float32(255))

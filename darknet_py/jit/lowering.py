@@ -154,6 +154,14 @@ def _load_part(builder: ir.IRBuilder, source: ir.Value, count: ir.Value) -> ir.V
     return builder.load(result)
 
 
+@define(simd.load_four_bytes, VECTOR, POINTERS[simd.Bytes])
+def _load_four_bytes(builder: ir.IRBuilder, source: ir.Value) -> ir.Value:
+    four = builder.load(builder.bitcast(source, ir.VectorType(ir.IntType(8), 4).as_pointer()), align=1)
+    floats = builder.uitofp(four, ir.VectorType(F32, 4))
+    order = ir.Constant(INDICES_IR, [min(lane, 4) for lane in range(LANES)])
+    return builder.shuffle_vector(floats, ir.Constant(floats.type, None), order)
+
+
 @define(simd.store_part, types.void, FLOATS, VECTOR, INT)
 def _store_part(builder: ir.IRBuilder, target: ir.Value, value: ir.Value, count: ir.Value) -> None:
     write = functools.partial(store, builder, target, value)

@@ -94,6 +94,11 @@ def load_part(source: Floats, count: int) -> Vector:
     raise KernelOnlyError
 
 
+def load_four_bytes(source: Bytes) -> Vector:
+    """As floats, in the first lanes. The others are zero."""
+    raise KernelOnlyError
+
+
 def store_part(target: Floats, value: Vector, count: int) -> None:
     """Stores the first `count` lanes (all, from LANES up)."""
     raise KernelOnlyError
