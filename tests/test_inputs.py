@@ -281,9 +281,9 @@ def test_remarks():
 
 
 def test_too_little_memory_names_the_subdivisions_that_fit(cpu, monkeypatch):
-    monkeypatch.setattr(type(cpu), "capacity", lambda _: 10**9)
+    monkeypatch.setattr(type(cpu), "capacity", lambda _: 8 * 10**8)
     message = run_cli("train", "cfg/jnet19.cfg", "--device", "cpu", status=1).stderr
-    assert re.search(r"training takes \d.\d GB, and cpu has 1.0 GB. Use subdivisions=8", message)
+    assert re.search(r"training takes \d.\d GB, and cpu has 0.8 GB. Use subdivisions=8", message)
 
 
 def test_the_check_is_remembered_until_a_file_changes(monkeypatch):
