@@ -58,6 +58,13 @@ def test_every_pass_is_rounded_and_more_exact_than_bf16(cpu16, monkeypatch, case
     assert found.min() > 2e-5 and found.max() < (2e-3 if case.size == 3 else 3e-4)  # bf16's is 2.3e-3
 
 
+@pytest.mark.parametrize(("size", "stride", "dilation"), [(1, 2, 1), (2, 3, 1), (3, 2, 2)])
+def test_pixels_that_a_stride_skips(cpu16, monkeypatch, size, stride, dilation):
+    case = Case(2, 64, 18, 18, 70, size, stride, dilation, 0, 1)
+    with guarded(monkeypatch):
+        assert errors(cpu16, case, noise(case)).max() < 3e-4
+
+
 @settings(max_examples=20)
 @given(data=st.data())
 def test_any_geometry(cpu16, data):
@@ -76,7 +83,8 @@ def test_any_geometry(cpu16, data):
         draw(0, 2),
         1,
     )
-    assert errors(cpu16, case, noise(case)).max() < 2e-3
+    with pytest.MonkeyPatch.context() as patch, guarded(patch):
+        assert errors(cpu16, case, noise(case)).max() < 2e-3
 
 
 @pytest.mark.parametrize("case", ROUNDED[::4], ids=str)
@@ -121,10 +129,11 @@ def test_many_weights_on_a_small_map(cpu16, monkeypatch, channels, filters, side
     assert np.array_equal(together[4:5], alone)
 
 
-def test_an_image_does_not_depend_on_its_batch(cpu16):
+@pytest.mark.parametrize("sides", [(22, 26), (16, 16), (8, 8), (3, 5), (64, 80)], ids=str)
+def test_an_image_does_not_depend_on_its_batch(cpu16, sides):
     network = network_of(randomise(engine_from_text(cpu16, WIDE)))
     x = (
-        np.random.default_rng(0).random((5, 64, 22, 26), np.float32)
+        np.random.default_rng(0).random((5, 64, *sides), np.float32)
         * np.float32([1e6, 1, 1e-6, 1, np.nan])[:, None, None, None]
     )
     assert np.array_equal(network.forward(x)[2][1], network.forward(x[1:2])[2][0])

@@ -61,7 +61,10 @@ class Movable(ABC):
 
     @abstractmethod
     def move(self, buffer: Buffer) -> np.ndarray:
-        """A new array of any floats, which they use for this buffer from now on. The caller keeps it alive."""
+        """A new array of any floats, which they use from now on instead of the buffer's place in the arena.
+
+        The caller keeps it alive while they run.
+        """
 
 
 def copy_into(floats: np.ndarray, values: np.ndarray) -> None:

@@ -47,7 +47,10 @@ def resize_rows(a: Resizing, task: int, scratch: Floats) -> None:
 
 @functools.lru_cache(maxsize=16)
 def _neighbours(source: int, resized: int, count: int, step: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """For the central `count` places of `resized`: the two of the source's, times `step`, and the second's weight."""
+    """For the central `count` places of `resized`: the two of the source's, times `step`, and the second's weight.
+
+    The arrays are shared between calls, and only to be read.
+    """
     positions = ((resized - count) // 2 + np.arange(count)) * ((source - 1) / max(resized - 1, 1))
     before = positions.astype(np.int64)
     return step * np.stack([before, np.minimum(before + 1, source - 1)], -1), (positions - before).astype(np.float32)

@@ -84,9 +84,11 @@ def _method(g: Geometry, best: ModuleType) -> ModuleType:
 
 def _correlate(op: p.Convolve | p.ConvolveBackwardData, may_round: bool) -> Iterator[Launch]:
     for problem in correlations(op):
-        apart = winograd.suits(problem.geometry._replace(groups=1))
+        # Methods round differently, so in inference the batch has no say in which is taken.
+        images = 1 if op.weights.buffer.fixed else problem.geometry.images
+        apart = winograd.suits(problem.geometry._replace(images=images, groups=1))
         for part in each_group(problem) if apart else [problem]:
-            yield from _method(part.geometry, winograd).correlate(part, may_round)
+            yield from _method(part.geometry._replace(images=images), winograd).correlate(part, may_round)
 
 
 def _weight_gradient(op: p.ConvolveBackwardWeights, may_round: bool) -> Iterator[Launch]:

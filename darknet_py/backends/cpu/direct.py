@@ -212,7 +212,8 @@ def product_for(problem: Correlation, may_round: bool) -> Product:
         shares = ceil_div(threads, g.groups * ceil_div(g.filters, filters))
         pixels = block = even_share(total, min(2 * PIXELS, ceil_div(total, shares)))
     run = even_share(depth, DEPTH)
-    in_int16 = may_round and int16.pays(g.channels, g.filters, total, pack.once)
+    # In an input gradient, the pixels that a stride skips have no terms to round.
+    in_int16 = may_round and depth > 0 and int16.pays(g.channels, g.filters, total, pack.once)
     preparation = [pack]
     if in_int16:
         run = round_up(even_share(depth, int16.RUN), 2 * LANES)

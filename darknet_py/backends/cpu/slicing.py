@@ -140,7 +140,8 @@ def lower(op: Sliced, lower_part: Callable[[p.Primitive], Iterable[Launch]]) -> 
             closing.append(reduction.closing)
             continue
         launches, maps = list(lower_part(part)), {tensor.buffer for tensor in _maps(part)}
-        while not any(tensor.buffer in maps for tensor in launches[0].tensors):  # it prepares the weights
+        convolves = isinstance(part, p.Convolve | p.ConvolveBackwardData)
+        while convolves and not any(tensor.buffer in maps for tensor in launches[0].tensors):  # it packs the weights
             yield launches.pop(0)
         repeated += launches
     advances = [_advance(launch, moving, op.slices) for launch in repeated]
