@@ -202,7 +202,9 @@ def product_for(problem: Correlation, may_round: bool) -> Product:
     total, depth = g.images * g.out_height * g.out_width, g.taps_y * g.taps_x * g.channels
     width = panel_width(g.filters)
     pitch = 0 if is_pointwise(g) else round_up(depth, LANES) + LANES
-    panels, pack = packed(problem.weights, width)
+    # A short sum would spend much of its time on the scale, so the weights take that where they can.
+    folds = problem.scale and problem.scale.buffer.fixed and problem.weights.strides[4] == 1
+    panels, pack = packed(problem.weights, width, scale=problem.scale if folds else None)
     block = PIXELS * max(1, min(MOST_BLOCKS, THIN // max(depth, width)))
     # A task is a few blocks. Where the weights outweigh the pixels, threads share out the filters instead.
     pixels = task_size(total, block * max(1, min(MOST_BLOCKS, total // (block * TASKS_A_THREAD * threads))))
@@ -226,7 +228,7 @@ def product_for(problem: Correlation, may_round: bool) -> Product:
         g=g,
         x=Floats(problem.x),
         panels=Floats(panels),
-        out=output_of(problem),
+        out=output_of(problem._replace(scale=None) if folds else problem),
         width=width,
         pixels=pixels,
         filters=filters,

@@ -15,6 +15,7 @@ STRIP = 64  # channels, or filters when transposing, in a task
 
 class Packing(NamedTuple):
     weights: Floats
+    scale: Floats  # of each filter, or null. Only for weights whose filters are adjacent
     panels: Floats
     shape: tuple[int, int, int, int, int]  # taps_y, taps_x, groups, channels, filters
     strides: tuple[int, int, int, int, int]
@@ -39,6 +40,8 @@ def pack_weights(a: Packing, task: int, scratch: Floats) -> None:
                 for k in range(0, a.width, LANES):
                     first = panel * a.width + k
                     value = load_part(source + (c * a.strides[3] + first), filters - first)
+                    if a.scale:
+                        value *= load_part(a.scale + (group * filters + first), filters - first)
                     store(target + (panel * panel_size + c * a.channel_pitch + k), value)
         return
     square = local_vectors()
@@ -53,14 +56,18 @@ def pack_weights(a: Packing, task: int, scratch: Floats) -> None:
                 store(column + (c + i) * a.channel_pitch, load(square + i * LANES))
 
 
-def packed(weights: Tensor, width: int, taps_inside: bool = False) -> tuple[Tensor, Launch]:
+def packed(
+    weights: Tensor, width: int, taps_inside: bool = False, scale: Tensor | None = None
+) -> tuple[Tensor, Launch]:
     """[group][panel][tap][channel][width], or [group][panel][channel][tap][width], and the launch that fills it."""
     taps_y, taps_x, groups, channels, filters = weights.shape
     taps, fixed = taps_y * taps_x, weights.buffer.fixed
     panels = Tensor.new(groups, ceil_div(filters, width), taps * channels, width, fixed=fixed)
     strips = ceil_div(channels if weights.strides[4] == 1 else round_up(filters, width), STRIP)
     pitches = (width, taps * width) if taps_inside else (channels * width, width)
-    arguments = Packing(Floats(weights), Floats(panels), weights.shape, weights.strides, width, *pitches, strips)  # type: ignore[arg-type]
+    arguments = Packing(
+        Floats(weights), Floats(scale), Floats(panels), weights.shape, weights.strides, width, *pitches, strips
+    )  # type: ignore[arg-type]
     return panels, launch(pack_weights.over(taps * groups * strips, arguments), once=fixed)
 
 
