@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import multiply_from
-from darknet_py.backends.cpu.functions import LOGISTIC, MISH, SWISH, value_of
+from darknet_py.backends.cpu.functions import LOGISTIC, MISH, RELU, RELU6, SWISH, value_of
 from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
 from darknet_py.jit.simd import (
@@ -15,6 +15,7 @@ from darknet_py.jit.simd import (
     load_part,
     no_floats,
     outlined,
+    splat,
     store_part,
 )
 from darknet_py.plan.correlation import Correlation
@@ -89,13 +90,18 @@ def apply_function(out: Output, at: int, length: int, runs: int, step: int) -> N
         _apply(SWISH, True, out, at, length, runs, step)
     elif out.function == LOGISTIC:
         _apply(LOGISTIC, True, out, at, length, runs, step)
+    elif out.function == RELU:
+        _apply(RELU, True, out, at, length, runs, step)
+    elif out.function == RELU6:
+        _apply(RELU6, True, out, at, length, runs, step)
     else:
         _apply(out.function, False, out, at, length, runs, step)
 
 
-def _apply(function: int, smooth: bool, out: Output, at: int, length: int, runs: int, step: int) -> None:
+def _apply(function: int, hot: bool, out: Output, at: int, length: int, runs: int, step: int) -> None:
     for run in range(runs):
         for k in range(0, length, LANES):
             place = at + run * step + k
-            value = value_of(function, load_part(out.y + place, length - k), smooth)
-            store_part(out.y + place, value + load(out.addend + place) if out.addend else value, length - k)
+            value = value_of(function, load_part(out.y + place, length - k), hot)
+            # Without that zero, LLVM makes relu a masked store, which is slow.
+            store_part(out.y + place, value + (load(out.addend + place) if out.addend else splat(0.0)), length - k)

@@ -7,6 +7,8 @@ from darknet_py.formulas.activations import (
     logistic,
     mish,
     mish_slope,
+    relu,
+    relu6,
     swish,
     swish_slope,
 )
@@ -14,6 +16,7 @@ from darknet_py.formulas.maths import where
 from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
 
 LINEAR, LEAKY, MISH, SWISH, LOGISTIC = map(FUNCTION_CODES.__getitem__, ("linear", "leaky", "mish", "swish", "logistic"))
+RELU, RELU6 = FUNCTION_CODES["relu"], FUNCTION_CODES["relu6"]
 VALUES, SLOPES = map(FormulaTable, zip(*FUNCTIONS.values(), strict=True))
 
 
@@ -27,21 +30,25 @@ def _any_slope(function: int, x: Vector) -> Vector:
     return call_numbered(SLOPES, function, x)
 
 
-def value_of(function: int, x: Vector, smooth: bool) -> Vector:
-    """`smooth` inlines three more, which is worth its time to compile only in the hottest loops."""
-    if smooth and function == MISH:
+def value_of(function: int, x: Vector, hot: bool) -> Vector:
+    """`hot` inlines more of them, which is worth its time to compile only in the hottest loops."""
+    if hot and function == MISH:
         return mish(x)
-    if smooth and function == SWISH:
+    if hot and function == SWISH:
         return swish(x)
-    if smooth and function == LOGISTIC:
+    if hot and function == LOGISTIC:
         return logistic(x)
+    if hot and function == RELU:
+        return relu(x)
+    if hot and function == RELU6:
+        return relu6(x)
     return rectified(x, 0.1) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
 
 
-def times_slope(function: int, x: Vector, delta: Vector, smooth: bool) -> Vector:
-    if smooth and function == MISH:
+def times_slope(function: int, x: Vector, delta: Vector, hot: bool) -> Vector:
+    if hot and function == MISH:
         return delta * mish_slope(x)
-    if smooth and function == SWISH:
+    if hot and function == SWISH:
         return delta * swish_slope(x)
     if function == LINEAR:
         return delta

@@ -65,9 +65,8 @@ def packed(
     panels = Tensor.new(groups, ceil_div(filters, width), taps * channels, width, fixed=fixed)
     strips = ceil_div(channels if weights.strides[4] == 1 else round_up(filters, width), STRIP)
     pitches = (width, taps * width) if taps_inside else (channels * width, width)
-    arguments = Packing(
-        Floats(weights), Floats(scale), Floats(panels), weights.shape, weights.strides, width, *pitches, strips
-    )  # type: ignore[arg-type]
+    pointers = Floats(weights), Floats(scale), Floats(panels)
+    arguments = Packing(*pointers, weights.shape, weights.strides, width, *pitches, strips)  # type: ignore[arg-type]
     return panels, launch(pack_weights.over(taps * groups * strips, arguments), once=fixed)
 
 
