@@ -1,5 +1,7 @@
 """No kernel writes outside its tensors, reads far past them, or depends on what lies around them."""
 
+import re
+
 import numpy as np
 import pytest
 from guards import bytes_before_a_fault, guarded
@@ -23,6 +25,12 @@ def test_layers(backend, monkeypatch, layers, channels):
     sides = (6, 10) if any(word in layers for word in NEEDS_EVEN_SIDES) else (9, 7)
     with guarded(monkeypatch):
         check_against_reference(backend, layers, channels, 5, *sides)
+
+
+@pytest.mark.parametrize("layers", [case for case in CASES if re.search(r"avgpool|sam]|scale_ch", case)], ids=short_id)
+def test_sums_and_products_of_many_channels(cpu, monkeypatch, layers):
+    with guarded(monkeypatch):
+        check_against_reference(cpu, layers, 150, 2, 6, 4)
 
 
 @pytest.mark.parametrize("seed", quickly(2, range(20, 26)))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import even_share, launch
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.simd import LANES, Floats, Vector, load, prefetch, splat, store_part
+from darknet_py.jit.simd import LANES, Floats, Vector, load, local_vectors, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
 from darknet_py.plan.loops import Axis, loop_nest
 from darknet_py.plan.primitives import Contract
 from darknet_py.support.rounding import ceil_div, round_up
 
 TASK_WORK = 1 << 15  # terms, so that taking a task costs little beside doing it
+VECTORS = 4  # at a time, where there is a sum or a second factor
 SHORTEST_ROW = 32  # a row of fewer columns costs as much, in cache lines
 
 
@@ -38,6 +39,30 @@ def _factor(values: Floats, at: int, stride: int) -> Vector:
     return load(values + at) if stride == 1 else splat(values[at])
 
 
+def _add_term(c: Contraction, a: int, b: int, vectors: int, totals: Floats) -> None:
+    for k in range(0, vectors * LANES, LANES):
+        left = load(c.a + (a + k)) if vectors > 1 else _factor(c.a, a, c.columns.a)
+        store(totals + k, load(totals + k) + left * _factor(c.b, b + k * c.columns.b, c.columns.b))
+
+
+def _make_columns(c: Contraction, y: int, a: int, b: int, vectors: int, lanes: int) -> None:
+    """Of one row. Several vectors are whole ones, and adjacent in `a`."""
+    totals, (slow, middle, fast) = local_vectors(), c.summed
+    for k in range(0, vectors * LANES, LANES):
+        store(totals + k, splat(-0.0))  # which leaves a single term as it is
+    if fast.length == 1:
+        _add_term(c, a, b, vectors, totals)
+    else:
+        for i in range(slow.length):
+            for j in range(middle.length):
+                a_line, b_line = a + i * slow.a + j * middle.a, b + i * slow.b + j * middle.b
+                for term in range(fast.length):
+                    _add_term(c, a_line + term * fast.a, b_line + term * fast.b, vectors, totals)
+    for k in range(0, vectors * LANES, LANES):
+        total = load(totals + k) * c.scale
+        store_part(c.y + (y + k), total + load(c.addend + (y + k)) if c.addend else total, lanes)
+
+
 @Kernel
 def contract(c: Contraction, task: int, scratch: Floats) -> None:
     rest, part = divmod(task, ceil_div(c.columns.length, c.task_columns))
@@ -49,40 +74,28 @@ def contract(c: Contraction, task: int, scratch: Floats) -> None:
         a_base = a_base + index * axis.a
         b_base = b_base + index * axis.b
     first, end = part * c.task_columns, min(c.columns.length, (part + 1) * c.task_columns)
-    slow, middle, fast = c.summed
+    along_a = c.lanes > 1 and c.columns.a == 1
     for row in range(share * c.task_rows, min(c.rows.length, (share + 1) * c.task_rows)):
-        column = first
-        if c.lanes > 1 and c.columns.a == 1 and fast.length == 1 and not c.b:  # most of the work: routes and shortcuts
-            target, source = y_base + row * c.rows.y, c.a + (a_base + row * c.rows.a)
+        y, a, b = y_base + row * c.rows.y, a_base + row * c.rows.a, b_base + row * c.rows.b
+        if along_a and c.summed[2].length == 1 and not c.b:  # most of the work: routes and shortcuts
             for at in range(first, end, LANES):
-                prefetch(source + (at + c.ahead))
-                value = load(source + at) * c.scale
-                store_part(c.y + (target + at), value + load(c.addend + (target + at)) if c.addend else value, end - at)
+                prefetch(c.a + (a + at + c.ahead))
+                value = load(c.a + (a + at)) * c.scale
+                store_part(c.y + (y + at), value + load(c.addend + (y + at)) if c.addend else value, end - at)
             continue
-        while column < end:
-            y = y_base + row * c.rows.y + column * c.columns.y
-            a = a_base + row * c.rows.a + column * c.columns.a
-            b = b_base + row * c.rows.b + column * c.columns.b
-            if fast.length == 1:
-                total = _factor(c.a, a, c.columns.a) * _factor(c.b, b, c.columns.b)
-            else:
-                total = splat(0.0)
-                for i in range(slow.length):
-                    for j in range(middle.length):
-                        a_line, b_line = a + i * slow.a + j * middle.a, b + i * slow.b + j * middle.b
-                        for k in range(fast.length):
-                            left = _factor(c.a, a_line + k * fast.a, c.columns.a)
-                            total += left * _factor(c.b, b_line + k * fast.b, c.columns.b)
-            total = total * c.scale + load(c.addend + y) if c.addend else total * c.scale
-            store_part(c.y + y, total, min(c.lanes, end - column))
-            column += c.lanes
+        rest = end - (end - first) % (VECTORS * LANES) if along_a else first
+        for at in range(first, rest, VECTORS * LANES):
+            _make_columns(c, y + at, a + at, b + at * c.columns.b, VECTORS, LANES)
+        for at in range(rest, end, c.lanes):
+            lanes = min(c.lanes, end - at)
+            _make_columns(c, y + at * c.columns.y, a + at * c.columns.a, b + at * c.columns.b, 1, lanes)
 
 
 def lower(op: Contract) -> Iterator[Launch]:
     (*outer, rows, columns), summed = loop_nest(op)
     adjacent = columns.y == 1 and columns.a in (0, 1) and columns.b in (0, 1)
     outputs = ceil_div(TASK_WORK, math.prod(axis.length for axis in summed))
-    task_columns = round_up(even_share(columns.length, outputs), LANES)
+    task_columns = round_up(even_share(columns.length, outputs), VECTORS * LANES)
     task_rows = even_share(rows.length, outputs // max(min(task_columns, columns.length), SHORTEST_ROW))
     ahead = rows.a * ceil_div(1024, columns.length) or 1024
     arguments = Contraction(
