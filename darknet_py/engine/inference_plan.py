@@ -57,7 +57,7 @@ class InferencePlan:
         stage()
 
         def arrival(y: Tensor, sift: Sift | None) -> Callable[[], Any]:
-            if y in moved and not sift:
+            if y in moved:
                 return lambda: moved[y].reshape(y.shape)
             wait = executable.receive(sift.counts if sift else y)
             return lambda: self._slots(sift, wait(), y.shape[1:]) if sift else wait().copy()

@@ -3,6 +3,7 @@
 from darknet_py.formulas.activations import (
     FUNCTION_CODES,
     FUNCTIONS,
+    leaky,
     leaky_slope,
     logistic,
     mish,
@@ -17,6 +18,7 @@ from darknet_py.jit.simd import FormulaTable, Vector, call_numbered, outlined
 
 LINEAR, LEAKY, MISH, SWISH, LOGISTIC = map(FUNCTION_CODES.__getitem__, ("linear", "leaky", "mish", "swish", "logistic"))
 RELU, RELU6 = FUNCTION_CODES["relu"], FUNCTION_CODES["relu6"]
+LEAKY_SLOPE = -float(leaky(-1.0))
 VALUES, SLOPES = map(FormulaTable, zip(*FUNCTIONS.values(), strict=True))
 
 
@@ -42,7 +44,7 @@ def value_of(function: int, x: Vector, hot: bool) -> Vector:
         return relu(x)
     if hot and function == RELU6:
         return relu6(x)
-    return rectified(x, 0.1) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
+    return rectified(x, LEAKY_SLOPE) if function == LEAKY else x if function == LINEAR else _any_value(function, x)
 
 
 def times_slope(function: int, x: Vector, delta: Vector, hot: bool) -> Vector:

@@ -20,7 +20,6 @@ class Sums(NamedTuple):
     x: Floats
     rows: Rows
     partials: Floats  # [task][mean, sum of squares about it][row length]
-    tasks: int  # in a slice
 
 
 @Kernel
@@ -64,15 +63,16 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
     lanes, joined = r.channels - c, r.length // r.channels
     mean, variance = load(a.rolling_mean + c), load(a.rolling_variance + c)
     if a.sums.partials:
-        means, tasks, total = a.sums.partials + c, a.slices * a.sums.tasks, a.slices * r.height * joined
+        in_slice = ceil_div(r.height, r.share)  # tasks
+        means, tasks, total = a.sums.partials + c, a.slices * in_slice, a.slices * r.height * joined
         offset, spread = splat(0.0), splat(0.0)
         for i in range(tasks):
-            count = min(r.share, r.height - i % a.sums.tasks * r.share)
+            count = min(r.share, r.height - i % in_slice * r.share)
             for at in range(2 * i * r.length, (2 * i + 1) * r.length, r.channels):
                 offset += (load(means + at) - load(means)) * count
         batch_mean = load(means) + offset / total
         for i in range(tasks):
-            count = min(r.share, r.height - i % a.sums.tasks * r.share)
+            count = min(r.share, r.height - i % in_slice * r.share)
             for at in range(2 * i * r.length, (2 * i + 1) * r.length, r.channels):
                 gap = load(means + at) - batch_mean
                 spread += load(means + (at + r.length)) + gap * gap * count
@@ -97,10 +97,10 @@ def reduction(op: NormCoefficients, slices: int) -> Reduction:
     assert op.x
     rows = rows_of(op.x, slices=slices)
     partials = Tensor.new(slices, rows.tasks, 2, rows.length)
-    sums = Sums(Floats(op.x), rows, Floats(partials), rows.tasks)
+    sums = Sums(Floats(op.x), rows, Floats(partials))
     summing = launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
     return Reduction(partials, summing, _coefficients(op, sums._replace(x=Floats()), slices))
 
 
 def lower(op: NormCoefficients) -> Sequence[Launch]:
-    return reduction(op, 1)[1:] if op.x else [_coefficients(op, Sums(Floats(), rows_of(op.gamma), Floats(), 0), 1)]
+    return reduction(op, 1)[1:] if op.x else [_coefficients(op, Sums(Floats(), rows_of(op.gamma), Floats()), 1)]
