@@ -28,6 +28,11 @@ def cpu():
 
 
 @pytest.fixture(scope="session")
+def cpu16():
+    return open_backend("cpu", "int16")
+
+
+@pytest.fixture(scope="session")
 def cuda_in(request):
     """The CUDA backend for a precision. On a GPU, no fast path may have failed its self-check."""
 

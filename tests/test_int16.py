@@ -14,7 +14,6 @@ from projects import edit, make_project, train_words
 import darknet_py
 from darknet_py import Network
 from darknet_py.engine import verification
-from darknet_py.engine.devices import open_backend
 from darknet_py.engine.verification import Case
 from darknet_py.export.onnx_model import own_outputs
 from darknet_py.formats.images import images_under, read_image
@@ -34,11 +33,6 @@ ROUNDED = [
 ]
 WIDE = """[net] width=26 height=22 channels=64 [convolutional] filters=64 size=3 pad=1 activation=leaky
 [convolutional] filters=80 size=3 stride=2 pad=1 activation=mish [convolutional] filters=64 size=1 activation=leaky"""
-
-
-@pytest.fixture(scope="module")
-def cpu16():
-    return open_backend("cpu", "int16")
 
 
 def errors(backend, case, arrays):

@@ -94,6 +94,7 @@ CASES = [
 NEEDS_EVEN_SIDES = ("reorg", "stride=-2", "crop")
 # For an output, the loss, a gradient, and what is left of a gradient that cancels. fp16 keeps 11 bits.
 TOLERANCES = {"fp32": (1e-4, 4e-5, 1e-4, 5e-6), "fp16": (4e-3, 2e-3, 2e-2, 1e-3)}
+TOLERANCES["int16"] = TOLERANCES["fp16"]
 
 
 def check_against_reference(backend, layers, channels, batch, height, width, seed=0):

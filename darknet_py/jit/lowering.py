@@ -162,6 +162,22 @@ def _load_four_bytes(builder: ir.IRBuilder, source: ir.Value) -> ir.Value:
     return builder.shuffle_vector(floats, ir.Constant(floats.type, None), order)
 
 
+_HALVES_IR = ir.VectorType(ir.HalfType(), LANES)
+
+
+@define(simd.load_halves, VECTOR, FLOATS)
+def _load_halves(builder: ir.IRBuilder, source: ir.Value) -> ir.Value:
+    if not simd.HAS_HALVES:  # no plan asks for it then, and LLVM would call a library that is not there
+        return constant(0.0)
+    return builder.fpext(builder.load(builder.bitcast(source, _HALVES_IR.as_pointer()), align=4), VECTOR_IR)
+
+
+@define(simd.store_halves, types.void, FLOATS, VECTOR)
+def _store_halves(builder: ir.IRBuilder, target: ir.Value, value: ir.Value) -> None:
+    if simd.HAS_HALVES:
+        builder.store(builder.fptrunc(value, _HALVES_IR), builder.bitcast(target, _HALVES_IR.as_pointer()), align=4)
+
+
 @define(simd.store_part, types.void, FLOATS, VECTOR, INT)
 def _store_part(builder: ir.IRBuilder, target: ir.Value, value: ir.Value, count: ir.Value) -> None:
     write = functools.partial(store, builder, target, value)
@@ -297,6 +313,12 @@ def _unpair(builder: ir.IRBuilder, words: ir.Value, upper: ir.Value) -> ir.Value
 @define(simd.sum_lanes, types.float32, VECTOR)
 def _sum_lanes(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     return call(builder, f"llvm.vector.reduce.fadd.v{LANES}f32", F32, F32(0.0), value)
+
+
+@define(simd.largest_lane, types.float32, VECTOR)
+def _largest_lane(builder: ir.IRBuilder, sizes: ir.Value) -> ir.Value:
+    bits = builder.bitcast(sizes, INDICES_IR)  # which are in the same order
+    return builder.bitcast(call(builder, f"llvm.vector.reduce.smax.v{LANES}i32", I32, bits), F32)
 
 
 @typeof_impl.register(simd.FormulaTable)

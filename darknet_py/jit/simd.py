@@ -30,6 +30,7 @@ TILE_VECTORS = 4 if LANES == 16 or not X86 else 2  # the widest register tile: 3
 TILE_ROWS, NARROW_TILE_ROWS = 6, 8  # its height, and that of a tile at most half as wide
 # The widest vector of int16 products. NEON's have not been timed against its float32, so they are not used.
 INT16_LANES = (16 if HOST_FEATURES.get("avx512bw") else 8 if HOST_FEATURES.get("avx2") else 4) if X86 else 0
+HAS_HALVES = X86 and HOST_FEATURES.get("f16c", False)  # it converts float16 in one instruction
 LOCAL_VECTORS = 81  # the largest Winograd tile
 
 type Vector = Any  # LANES floats. Arithmetic and comparisons accept a number on either side
@@ -99,6 +100,15 @@ def load_four_bytes(source: Bytes) -> Vector:
     raise KernelOnlyError
 
 
+def load_halves(source: Floats) -> Vector:
+    """LANES float16 values, which take the room of half as many floats. Like the next, only with HAS_HALVES."""
+    raise KernelOnlyError
+
+
+def store_halves(target: Floats, value: Vector) -> None:
+    raise KernelOnlyError
+
+
 def store_part(target: Floats, value: Vector, count: int) -> None:
     """Stores the first `count` lanes (all, from LANES up)."""
     raise KernelOnlyError
@@ -139,6 +149,11 @@ def unpair(words: Vector, upper: int) -> Vector:
 
 
 def sum_lanes(value: Vector) -> float:
+    raise KernelOnlyError
+
+
+def largest_lane(sizes: Vector) -> float:
+    """None may be negative or NaN."""
     raise KernelOnlyError
 
 

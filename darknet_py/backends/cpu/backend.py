@@ -26,9 +26,11 @@ from darknet_py.backends.cpu import (
 )
 from darknet_py.backends.cpu.blocks import launch, targets_of
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
+from darknet_py.backends.cpu.shortening import with_short_maps
 from darknet_py.heads.yolo_loss import YoloLoss, yolo_loss
 from darknet_py.jit.kernel import Step
 from darknet_py.jit.pool import Program, aligned_floats
+from darknet_py.jit.simd import HAS_HALVES
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, Movable, Stages, copy_into
 from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
@@ -98,8 +100,9 @@ def _weight_gradient(op: p.ConvolveBackwardWeights, may_round: bool) -> Iterator
 
 _LOWERINGS: dict[type, Callable[[Any], Iterable[Launch]]] = {
     p.NormCoefficients: norm.lower,
+    norm.NormAndCopy: norm.lower,
     p.Activate: activation.lower,
-    activation.DeltaSums: lambda op: activation.reduction(op, 1)[1:],
+    activation.DeltaSums: lambda op: activation.reduction(op, 1).launches,
     activation.Delta: activation.lower_delta,
     p.Pool: pooling.lower,
     p.PoolBackward: pooling.lower_backward,
@@ -117,7 +120,7 @@ class CpuBackend:
     name, apart = "cpu", False
 
     def __init__(self, precision: str = "fp32") -> None:
-        """With int16, each convolution that is faster so rounds its operands. All tensors stay float32."""
+        """With int16, each convolution that is faster so rounds its operands, and large saved maps are short."""
         self.precision = precision
 
     def allocate(self, floats: int) -> HostMemory:
@@ -134,6 +137,8 @@ class CpuBackend:
         readers = count_readers((op for stage in stages for op in stage), kept)
         stages = [separable.with_separables(stage, readers) for stage in stages]
         stages = [[half for op in stage for half in activation.halves(op)] for stage in stages]
+        if self.precision == "int16" and HAS_HALVES:
+            stages = with_short_maps(stages)
         return slicing.with_slices(stages, kept)
 
     def lowering(self, ops: Sequence[p.Primitive]) -> Callable[[p.Primitive], Iterable[Launch]]:

@@ -6,6 +6,7 @@ from darknet_py.formulas.activations import (
     leaky,
     leaky_slope,
     logistic,
+    logistic_slope,
     mish,
     mish_slope,
     relu,
@@ -52,6 +53,8 @@ def times_slope(function: int, x: Vector, delta: Vector, hot: bool) -> Vector:
         return delta * mish_slope(x)
     if hot and function == SWISH:
         return delta * swish_slope(x)
+    if hot and function == LOGISTIC:
+        return delta * logistic_slope(x)
     if function == LINEAR:
         return delta
     return delta * (leaky_slope(x) if function == LEAKY else _any_slope(function, x))

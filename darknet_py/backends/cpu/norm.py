@@ -1,43 +1,80 @@
 """Batch-norm statistics, and the coefficients that come from them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from darknet_py.backends.cpu import contract
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
-from darknet_py.backends.cpu.rows import Reduction, Rows, rows_of
+from darknet_py.backends.cpu.rows import AHEAD, Reduction, Rows, rows_of
+from darknet_py.backends.cpu.short_rows import (
+    better_scale,
+    first_scale,
+    larger_size,
+    pixels_in_row,
+    short_pitch,
+    store_short,
+)
 from darknet_py.formulas.updates import inverse_deviation, rolled
 from darknet_py.jit.kernel import Kernel
-from darknet_py.jit.simd import LANES, Floats, load, prefetch, splat, store, store_part
+from darknet_py.jit.simd import LANES, Floats, Vector, load, prefetch, splat, store, store_part
 from darknet_py.plan.backend import Launch
-from darknet_py.plan.primitives import NormCoefficients
+from darknet_py.plan.primitives import Contract, NormCoefficients
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div
 
-AHEAD = 1024  # floats
+
+@dataclass
+class NormAndCopy(NormCoefficients):
+    """Also writes x in short rows, less its first pixel so that a large mean takes no bits. y is for that copy."""
+
+    WRITES = ("y", "short")
+    short: Tensor
 
 
 class Sums(NamedTuple):
     x: Floats
+    short: Floats  # or null, like the next
+    origin: Floats  # the batch's first pixel
     rows: Rows
     partials: Floats  # [task][mean, sum of squares about it][row length]
 
 
-@Kernel
-def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
-    """Values are measured from the task's first ones, so that a large mean does not cancel the variance."""
-    r = a.rows
-    sums = scratch
-    squares = scratch + a.rows.pitch
-    pivots = scratch + 2 * a.rows.pitch
-    x, count = a.x + task * r.share * r.length, min(r.share, r.height - task * r.share)
-    spill_clear(scratch, 2 * r.pitch)
-    repeat(pivots, x, r.length, r.length, 0.0)
-    for row in range(count):
+def _sum_rows(a: Sums, first: int, count: int, tables: Floats, short: bool, scale: float) -> Vector:
+    """Returns the largest sizes among what it made short."""
+    r, sizes, factor = a.rows, splat(0.0), splat(1 / scale)
+    sums, squares, pivots = tables, tables + r.pitch, tables + 2 * r.pitch
+    spill_clear(tables, 2 * r.pitch)
+    for row in range(first, first + count):
+        x, short_row = a.x + row * r.length, a.short + row * short_pitch(r.length)
+        if short:
+            short_row[0] = scale
         for c in range(0, r.length, LANES):
-            prefetch(x + (row * r.length + c + AHEAD))
-            value = load(x + (row * r.length + c)) - load(pivots + c)
+            prefetch(x + (c + AHEAD))
+            value = load(x + c) - load(pivots + c)
+            if short:
+                store_short(short_row, c, value, factor)
+                sizes = larger_size(sizes, value)
             store(sums + c, load(sums + c) + value)
             store(squares + c, load(squares + c) + value * value)
+    return sizes
+
+
+@Kernel
+def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
+    """Values are measured from some of their own, so that a large mean does not cancel the variance."""
+    r, first = a.rows, task * a.rows.share
+    sums, squares, pivots, count = scratch, scratch + r.pitch, scratch + 2 * r.pitch, min(r.share, r.height - first)
+    if a.short:
+        repeat(pivots, a.origin, r.channels, r.length, 0.0)
+        for c in range(0, r.length, LANES):
+            store(sums + c, load(a.x + (first * r.length + c)) - load(pivots + c))
+        scale = first_scale(sums, r.length)
+        while scale:
+            scale = better_scale(scale, _sum_rows(a, first, count, scratch, True, scale))
+    else:
+        repeat(pivots, a.x + first * r.length, r.length, r.length, 0.0)
+        _sum_rows(a, first, count, scratch, False, 1.0)
     for c in range(0, r.length, LANES):
         offset = load(sums + c) / count
         store(squares + c, load(squares + c) - offset * load(sums + c))
@@ -78,7 +115,7 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
                 spread += load(means + (at + r.length)) + gap * gap * count
         store_part(a.rolling_mean + c, rolled(mean, batch_mean, a.keep), lanes)
         store_part(a.rolling_variance + c, rolled(variance, spread / max(total - 1, 1), a.keep), lanes)
-        mean, variance = batch_mean, spread / total
+        mean, variance = batch_mean - load(a.sums.origin + c) if a.sums.origin else batch_mean, spread / total
     inverse = inverse_deviation(variance)
     scale = load(a.gamma + c) * inverse
     store_part(a.y + c, scale, lanes)
@@ -95,12 +132,17 @@ def _coefficients(op: NormCoefficients, sums: Sums, slices: int) -> Launch:
 
 def reduction(op: NormCoefficients, slices: int) -> Reduction:
     assert op.x
-    rows = rows_of(op.x, slices=slices)
+    short = op.short if isinstance(op, NormAndCopy) else None
+    rows = rows_of(op.x, pixels_in_row(short, op.x) if short else 0, slices)
     partials = Tensor.new(slices, rows.tasks, 2, rows.length)
-    sums = Sums(Floats(op.x), rows, Floats(partials))
+    origin = Tensor.new(op.x.channels) if short else None
+    opening = tuple(contract.lower(Contract(origin, op.x[0, 0, 0]))) if origin else ()
+    sums = Sums(Floats(op.x), Floats(short), Floats(origin), rows, Floats(partials))
     summing = launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
-    return Reduction(partials, summing, _coefficients(op, sums._replace(x=Floats()), slices))
+    return Reduction(partials, summing, _coefficients(op, sums._replace(x=Floats(), short=Floats()), slices), opening)
 
 
 def lower(op: NormCoefficients) -> Sequence[Launch]:
-    return reduction(op, 1)[1:] if op.x else [_coefficients(op, Sums(Floats(), rows_of(op.gamma), Floats()), 1)]
+    if op.x:
+        return reduction(op, 1).launches
+    return [_coefficients(op, Sums(Floats(), Floats(), Floats(), rows_of(op.gamma), Floats()), 1)]

@@ -11,6 +11,7 @@ from darknet_py.support.rounding import ceil_div, round_up
 
 TASK_FLOATS = 1 << 15  # at least, or taking a task would cost as much as doing it
 AMORTISING_ROWS, FEWEST_TASKS = 128, 8  # a task first fills its tables, which this many rows pay for
+AHEAD = 1024  # floats by which to prefetch
 MOST_TASKS = 256  # since each leaves a row of partial sums to be added
 
 
@@ -34,17 +35,27 @@ class Reduction(NamedTuple):
     partials: Tensor  # [slice][task][2][row length]
     summing: Launch  # for the first slice
     closing: Launch  # after the last
+    opening: tuple[Launch, ...] = ()  # once the first slice is there
+
+    @property
+    def launches(self) -> list[Launch]:
+        """For a batch in one slice."""
+        return [*self.opening, self.summing, self.closing]
 
 
-def rows_of(tensor: Tensor, join: bool = True, slices: int = 1) -> Rows:
-    channels, pixels = tensor.channels, tensor.size // tensor.channels
-    wanted = LANES // math.gcd(channels, LANES)
-    while wanted * channels < 8 * LANES:  # or sums into a table would wait for each other
+def pixels_to_join(tensor: Tensor) -> int:
+    wanted = LANES // math.gcd(tensor.channels, LANES)
+    while wanted * tensor.channels < 8 * LANES:  # or sums into a table would wait for each other
         wanted *= 2
-    joined = math.gcd(pixels, wanted) if join else 1
-    count, length = pixels // joined, joined * channels
+    return math.gcd(tensor.size // tensor.channels, wanted)
+
+
+def rows_of(tensor: Tensor, joined: int = 0, slices: int = 1) -> Rows:
+    """With `joined` pixels in a row, or as many as suit it."""
+    length = (joined or pixels_to_join(tensor)) * tensor.channels
+    count = tensor.size // length
     share = task_size(
         count,
         max(ceil_div(TASK_FLOATS, length), min(AMORTISING_ROWS, count // FEWEST_TASKS), count * slices // MOST_TASKS),
     )
-    return Rows(count, length, channels, share, round_up(length, LANES) + LANES)
+    return Rows(count, length, tensor.channels, share, round_up(length, LANES) + LANES)

@@ -29,8 +29,9 @@ _MAPS: dict[type, tuple[str, ...]] = {
     p.ConvolveBackwardData: ("dy", "dx", "addend"),
     p.ConvolveBackwardWeights: ("x", "dy"),
     p.NormCoefficients: ("x",),
+    norm.NormAndCopy: ("x", "short"),
     p.Activate: ("x", "y"),
-    activation.DeltaSums: ("x", "dy"),
+    activation.DeltaSums: ("x", "dy", "g"),
     activation.Delta: ("x", "dy", "dx"),
     p.Pool: ("x", "y", "chosen"),
     p.PoolBackward: ("dy", "chosen", "dx", "addend"),
@@ -39,6 +40,7 @@ _MAPS: dict[type, tuple[str, ...]] = {
 }
 _REDUCTIONS: dict[type, Callable[..., Reduction]] = {
     p.NormCoefficients: norm.reduction,
+    norm.NormAndCopy: norm.reduction,
     activation.DeltaSums: activation.reduction,
 }
 
@@ -131,22 +133,22 @@ def with_slices(stages: Stages, kept: Collection[Tensor]) -> Stages:
 
 
 def lower(op: Sliced, lower_part: Callable[[p.Primitive], Iterable[Launch]]) -> Iterator[Launch]:
-    moving, repeated, closing = set(op.moving), [], []
+    moving, closing = set(op.moving), []
+    first: list[tuple[Launch, bool]] = []  # the first slice's launches, and whether the others repeat each
     for part in op.ops:
         if reduce := _REDUCTIONS.get(type(part)):
             reduction = reduce(part, op.slices)
             moving.add(reduction.partials.buffer)
-            repeated.append(reduction.summing)
+            first += [*((launch, False) for launch in reduction.opening), (reduction.summing, True)]
             closing.append(reduction.closing)
             continue
-        launches, maps = list(lower_part(part)), {tensor.buffer for tensor in _maps(part)}
-        convolves = isinstance(part, p.Convolve | p.ConvolveBackwardData)
-        while convolves and not any(tensor.buffer in maps for tensor in launches[0].tensors):  # it packs the weights
-            yield launches.pop(0)
-        repeated += launches
-    advances = [_advance(launch, moving, op.slices) for launch in repeated]
-    for index in range(op.slices):
-        for launch, advance in zip(repeated, advances, strict=True):
+        maps, packs = {t.buffer for t in _maps(part)}, isinstance(part, p.Convolve | p.ConvolveBackwardData)
+        # Such a launch that touches no map prepares the weights.
+        first += [(one, not packs or any(t.buffer in maps for t in one.tensors)) for one in lower_part(part)]
+    yield from (launch for launch, _ in first)
+    repeated = [(launch, _advance(launch, moving, op.slices)) for launch, repeats in first if repeats]
+    for index in range(1, op.slices):
+        for launch, advance in repeated:
             yield launch._replace(call=launch.call._replace(shift=index * advance))
     yield from closing
 
