@@ -42,6 +42,7 @@ class Correlation(NamedTuple):
     scale: Tensor | None = None
     shift: Tensor | None = None
     function: str = "linear"
+    pooled: bool = False  # y has the maximum of each 2x2 block. Only a CPU asks for that
 
 
 def window_geometry(x: Tensor, y: Tensor, window: Window, groups: int) -> Geometry:

@@ -26,6 +26,7 @@ from darknet_py.backends.cpu import (
 )
 from darknet_py.backends.cpu.blocks import launch, targets_of
 from darknet_py.backends.cpu.grouping import each_group, with_wide_groups
+from darknet_py.backends.cpu.pooled_convolution import PooledConvolve, with_pooled_convolutions
 from darknet_py.backends.cpu.shortening import with_short_maps
 from darknet_py.heads.yolo_loss import YoloLoss, yolo_loss
 from darknet_py.jit.kernel import Step
@@ -33,7 +34,7 @@ from darknet_py.jit.pool import Program, aligned_floats
 from darknet_py.jit.simd import HAS_HALVES
 from darknet_py.plan import primitives as p
 from darknet_py.plan.backend import Launch, Movable, Stages, copy_into
-from darknet_py.plan.correlation import Geometry, correlations, weight_gradient_geometry
+from darknet_py.plan.correlation import Correlation, Geometry, correlations, weight_gradient_geometry
 from darknet_py.plan.fusion import count_readers
 from darknet_py.plan.tensor import Buffer, Tensor
 
@@ -84,13 +85,20 @@ def _method(g: Geometry, best: ModuleType) -> ModuleType:
     return best if best.suits(g) else depthwise if depthwise.suits(g) else direct
 
 
-def _correlate(op: p.Convolve | p.ConvolveBackwardData, may_round: bool) -> Iterator[Launch]:
-    for problem in correlations(op):
+def _correlate(problems: Iterable[Correlation], may_round: bool) -> Iterator[Launch]:
+    for problem in problems:
         # Methods round differently, so in inference the batch has no say in which is taken.
-        images = 1 if op.weights.buffer.fixed else problem.geometry.images
+        images = 1 if problem.weights.buffer.fixed else problem.geometry.images
         apart = winograd.suits(problem.geometry._replace(images=images, groups=1))
         for part in each_group(problem) if apart else [problem]:
             yield from _method(part.geometry._replace(images=images), winograd).correlate(part, may_round)
+
+
+def _correlate_and_pool(op: PooledConvolve, may_round: bool) -> Iterable[Launch]:
+    g = op.problem.geometry._replace(images=1)
+    if g.groups == 1 and _method(g, winograd).can_pool(g):
+        return _correlate([op.problem], may_round)
+    return [*_correlate(correlations(op.convolve), may_round), *activation.lower(op.activate)]
 
 
 def _weight_gradient(op: p.ConvolveBackwardWeights, may_round: bool) -> Iterator[Launch]:
@@ -135,7 +143,7 @@ class CpuBackend:
     def rewrite(self, stages: Stages, kept: Collection[Tensor]) -> Stages:
         stages = [[part for op in stage for part in with_wide_groups(op)] for stage in stages]
         readers = count_readers((op for stage in stages for op in stage), kept)
-        stages = [separable.with_separables(stage, readers) for stage in stages]
+        stages = [with_pooled_convolutions(separable.with_separables(stage, readers), readers) for stage in stages]
         stages = [[half for op in stage for half in activation.halves(op)] for stage in stages]
         if self.precision == "int16" and HAS_HALVES:
             stages = with_short_maps(stages)
@@ -146,7 +154,9 @@ class CpuBackend:
 
     def _lower(self, op: p.Primitive) -> Iterable[Launch]:
         if isinstance(op, p.Convolve | p.ConvolveBackwardData):
-            return _correlate(op, self.precision == "int16")
+            return _correlate(correlations(op), self.precision == "int16")
+        if isinstance(op, PooledConvolve):
+            return _correlate_and_pool(op, self.precision == "int16")
         if isinstance(op, p.ConvolveBackwardWeights):
             return _weight_gradient(op, self.precision == "int16")
         if isinstance(op, separable.Separable):

@@ -16,7 +16,7 @@ from darknet_py.backends.cpu.blocks import (
     spill_copy,
     task_size,
 )
-from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of
+from darknet_py.backends.cpu.epilogue import Output, multiply_out, output_of, pool_blocks, unpooled
 from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
 from darknet_py.backends.cpu.packing import packed, rounded
 from darknet_py.backends.cpu.partials import TASK_FILTERS, Blocking, WeightGradient, add_or_store, split_sum
@@ -96,8 +96,13 @@ def conv_direct(a: Direct, task: int, scratch: Floats) -> None:
             multiply_block(a, a.x, a.out, group, first, min(a.block, end - first), first_filter, end_filter, scratch)
     else:
         for line in range(start // g.out_width, end // g.out_width):
+            image, i = divmod(line, g.out_height)
+            out = unpooled(a.out, scratch, i & -2, 0, first_filter, g.out_width, end_filter - first_filter)
             for column in range(first_filter, end_filter, a.width):
-                _multiply_row(a, line, column)
+                _multiply_row(a, out, image, i, column)
+            if out.pooled and i & 1:
+                at = image * a.out.image + (i >> 1) * a.out.row + first_filter
+                pool_blocks(a.out, at, scratch, out.row, 2, g.out_width, end_filter - first_filter)
 
 
 def multiply_block(
@@ -143,10 +148,9 @@ def multiply_block(
             done += length
 
 
-def _multiply_row(a: Direct, line: int, column: int) -> None:
+def _multiply_row(a: Direct, out: Output, image: int, i: int, column: int) -> None:
     """Each row of taps is a run of x, so nothing is gathered. At the border the runs are fewer, or shorter."""
     g, run = a.g, a.g.taps_x * a.g.channels
-    image, i = divmod(line, g.out_height)
     top, j = i * g.stride_y + g.origin_y, 0
     first_row = max(0, -top)
     runs = max(0, min(g.taps_y, g.in_height - top) - first_row)
@@ -167,9 +171,9 @@ def _multiply_row(a: Direct, line: int, column: int) -> None:
             b_run=run * a.width,
             in_int16=0,
         )
-        at = image * a.out.image + i * a.out.row + j * a.out.pixel
+        at = image * out.image + i * out.row + j * out.pixel
         ahead = x + runs * g.in_width * g.channels
-        multiply_out(count, factors, a.out, at, column, no_floats(), ahead, g.stride_y * g.in_width * g.channels)
+        multiply_out(count, factors, out, at, column, no_floats(), ahead, g.stride_y * g.in_width * g.channels)
         j += count
 
 
@@ -182,6 +186,11 @@ def _runs_lie_in_place(g: Geometry) -> bool:
     """Whether each row of taps is one run of x, and rows of pixels are long enough to multiply one at a time."""
     adjacent = g.groups == g.step_y == g.step_x == 1 and g.in_pitch == g.channels and not is_pointwise(g)
     return adjacent and 0 < g.taps_y * g.taps_x * g.channels <= LONGEST_ROW and g.out_width >= SHORTEST_ROW
+
+
+def can_pool(g: Geometry) -> bool:
+    """It takes two whole rows at a time then, which int16 does not."""
+    return _runs_lie_in_place(g) and not int16.pays(g.channels, g.filters, 0, fixed_weights=True)
 
 
 class Product(NamedTuple):
@@ -222,7 +231,8 @@ def product_for(problem: Correlation, may_round: bool) -> Product:
         panels, rounding = rounded(panels, run)
         preparation.append(rounding)
     elif _runs_lie_in_place(g):
-        pixels = task_size(g.images * g.out_height, ceil_div(pixels, g.out_width)) * g.out_width
+        line = g.out_width * (2 if problem.pooled else 1)
+        pixels = task_size(total // line, ceil_div(pixels, line)) * line
         block = 0
     arguments = Direct(
         g=g,
@@ -238,7 +248,8 @@ def product_for(problem: Correlation, may_round: bool) -> Product:
         in_int16=in_int16,
     )
     words = ceil_div(depth, run) * row_pitch(run) * in_int16
-    return Product(preparation, arguments, scratch=block * (width + pitch + words))
+    scratch = 2 * g.out_width * filters + LANES if problem.pooled else block * (width + pitch + words)
+    return Product(preparation, arguments, scratch)
 
 
 @Kernel

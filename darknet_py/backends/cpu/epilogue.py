@@ -1,4 +1,4 @@
-"""What every convolution does with its sums on the way out: scale, shift, function and addend."""
+"""What every convolution does with its sums on the way out: scale, shift, function, addend and pooling."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ from darknet_py.backends.cpu.blocks import multiply_from
 from darknet_py.backends.cpu.functions import LOGISTIC, MISH, RELU, RELU6, SWISH, value_of
 from darknet_py.backends.cpu.narrow import multiply_narrow
 from darknet_py.formulas.activations import FUNCTION_CODES, FUNCTIONS
+from darknet_py.formulas.maths import where
 from darknet_py.jit.simd import (
     LANES,
     Epilogue,
@@ -33,6 +34,7 @@ class Output(NamedTuple):
     image: int  # strides of y
     row: int
     pixel: int
+    pooled: bool  # the kernel then writes `unpooled`, and calls `pool_blocks`
 
 
 def output_of(problem: Correlation) -> Output:
@@ -48,11 +50,36 @@ def output_of(problem: Correlation) -> Output:
         image=y.strides[0],
         row=y.strides[1],
         pixel=y.strides[2],
+        pooled=problem.pooled,
     )
 
 
 def placed_at(out: Output, y: Floats) -> Output:
-    return Output(y, out.addend, out.scale, out.shift, out.function, out.slope, out.image, out.row, out.pixel)
+    return _laid_out(out, y, out.image, out.row, out.pixel)
+
+
+def _laid_out(out: Output, y: Floats, image: int, row: int, pixel: int) -> Output:
+    return Output(y, out.addend, out.scale, out.shift, out.function, out.slope, image, row, pixel, out.pooled)
+
+
+def unpooled(out: Output, space: Floats, top: int, left: int, column: int, width: int, columns: int) -> Output:
+    """Where the kernel writes. If pooled, that is `space`, with rows of `width` pixels from this pixel and column."""
+    if not out.pooled:
+        return out
+    return _laid_out(out, space + -((top * width + left) * columns + column), 0, width * columns, columns)
+
+
+def pool_blocks(out: Output, at: int, space: Floats, pitch: int, height: int, width: int, columns: int) -> None:
+    """From space[height][width][columns], with rows `pitch` apart, to a quarter of the pixels from out.y[at]."""
+    for i in range(height >> 1):
+        for j in range(width >> 1):
+            for k in range(0, columns, LANES):
+                corner = space + (2 * (i * pitch + j * columns) + k)
+                best = load(corner)
+                for tap in range(1, 4):
+                    value = load(corner + ((tap >> 1) * pitch + (tap & 1) * columns))
+                    best = where(value > best, value, best)
+                store_part(out.y + (at + i * out.row + j * out.pixel + k), best, columns - k)
 
 
 def in_registers(out: Output) -> tuple[float, Floats]:

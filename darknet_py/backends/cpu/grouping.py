@@ -43,13 +43,5 @@ def each_group(problem: Correlation) -> Iterator[Correlation]:
         y, addend = problem.y[:, :, :, outputs], problem.addend and problem.addend[:, :, :, outputs]
         scale, shift = (tensor and tensor[outputs] for tensor in (problem.scale, problem.shift))
         x, weights = problem.x[:, :, :, inputs], problem.weights[:, :, group : group + 1]
-        yield Correlation(
-            geometry=g._replace(groups=1),
-            x=x,
-            weights=weights,
-            y=y,
-            addend=addend,
-            scale=scale,
-            shift=shift,
-            function=problem.function,
-        )
+        own = g._replace(groups=1)
+        yield problem._replace(geometry=own, x=x, weights=weights, y=y, addend=addend, scale=scale, shift=shift)

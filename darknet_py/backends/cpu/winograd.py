@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu import int16
 from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, panel_width, spill_copy
-from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of
+from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of, pool_blocks, unpooled
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
 from darknet_py.backends.cpu.packing import packed
@@ -64,6 +64,11 @@ def suits(g: Geometry) -> bool:
     if g.stride_x == 1:
         return pixels >= FILLED * tiles
     return (g.stride_x, g.step_x) == (2, 1) and tiles >= FEWEST_STRIDED and pixels >= FILLED_STRIDED * tiles
+
+
+def can_pool(g: Geometry) -> bool:
+    """If no block of 2x2 lies across two tiles."""
+    return g.step_x == 1 and overhang(g)[0] == 0
 
 
 class Winograd(NamedTuple):
@@ -240,8 +245,9 @@ def _tiles_needing(g: Geometry, row: int, first: int, count: int) -> tuple[int, 
 
 
 @outlined
-def _write_tile(g: Geometry, out: Output, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
-    image, top, left = locate(g, tile)
+def _write_tile(g: Geometry, final: Output, tile: int, sums: Floats, plane: int, column: int, columns: int) -> None:
+    (image, top, left), space = locate(g, tile), local_vectors()
+    out = unpooled(final, space, top, left, column, 4, columns)
     corner = image * out.image + top * out.row + left * out.pixel + column
     pixels, down, across = local_vectors(), g.step_x * out.row, g.step_x * out.pixel
     first, end = int(top < 0), min(4, ceil_div(g.out_height - top, g.step_x))
@@ -266,6 +272,9 @@ def _write_tile(g: Geometry, out: Output, tile: int, sums: Floats, plane: int, c
     if out.slope < 0:
         for i in range(first, end):
             apply_function(out, corner + i * down, columns, length, across)
+    if out.pooled:
+        at = image * final.image + (top >> 1) * final.row + (left >> 1) * final.pixel + column
+        pool_blocks(final, at, space, out.row, 4, length, columns)
 
 
 def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
