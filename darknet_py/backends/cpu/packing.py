@@ -13,47 +13,88 @@ from darknet_py.support.rounding import ceil_div, round_up
 STRIP = 64  # channels, or filters when transposing, in a task
 
 
-class Packing(NamedTuple):
-    weights: Floats
-    scale: Floats  # of each filter, or null. Only for weights whose filters are adjacent
-    panels: Floats
+class Weights(NamedTuple):
+    """As they lie. Either the filters are adjacent or the channels are."""
+
+    start: Floats
+    scale: Floats  # of each filter, or null. Only for adjacent filters
     shape: tuple[int, int, int, int, int]  # taps_y, taps_x, groups, channels, filters
     strides: tuple[int, int, int, int, int]
-    width: int  # of a panel
-    tap_pitch: int  # in a panel
+
+
+def weights_of(weights: Tensor, scale: Tensor | None = None) -> Weights:
+    return Weights(Floats(weights), Floats(scale), weights.shape, weights.strides)  # type: ignore[arg-type]
+
+
+class Panels(NamedTuple):
+    start: Floats
+    width: int
+    panel_pitch: int
     channel_pitch: int
-    strips: int
+
+
+def pack_part(
+    w: Weights, tap: int, group: int, channels: tuple[int, int], columns: tuple[int, int], to: Panels
+) -> None:
+    """From the first channel and column up to the second, in the order that they lie in. The columns start a panel."""
+    (first_channel, end_channel), (first_column, end_column), taps_x, filters = (
+        channels,
+        columns,
+        w.shape[1],
+        w.shape[4],
+    )
+    source = w.start + (tap // taps_x * w.strides[0] + tap % taps_x * w.strides[1] + group * w.strides[2])
+    if w.strides[4] == 1:
+        for c in range(first_channel, end_channel):
+            target = to.start + (c - first_channel) * to.channel_pitch
+            for column in range(first_column, end_column, to.width):
+                for k in range(0, to.width, LANES):
+                    first = column + k
+                    value = load_part(source + (c * w.strides[3] + first), filters - first)
+                    if w.scale:
+                        value *= load_part(w.scale + (group * filters + first), filters - first)
+                    store(target + k, value)
+                target = target + to.panel_pitch
+        return
+    square = local_vectors()
+    for first in range(first_column, end_column, LANES):
+        panel, offset = divmod(first - first_column, to.width)
+        target = to.start + (panel * to.panel_pitch + offset - first_channel * to.channel_pitch)
+        for c in range(first_channel, end_channel, LANES):
+            for k in range(LANES):
+                store(square + k * LANES, load(source + (min(first + k, filters - 1) * w.strides[4] + c)))
+            transpose_square(square)
+            for i in range(min(LANES, end_channel - c)):
+                store(target + (c + i) * to.channel_pitch, load(square + i * LANES))
+
+
+class Packing(NamedTuple):
+    weights: Weights
+    panels: Panels
+    tap_pitch: int  # in a panel
+    channels: int  # in a task, like columns
+    columns: int
 
 
 @Kernel
 def pack_weights(a: Packing, task: int, scratch: Floats) -> None:
-    """One task: a strip of the rows of one tap and group, which are read in the order that they lie in."""
-    taps_y, taps_x, groups, channels, filters = a.shape
-    rest, strip = divmod(task, a.strips)
-    tap, group = divmod(rest, groups)
-    source = a.weights + (tap // taps_x * a.strides[0] + tap % taps_x * a.strides[1] + group * a.strides[2])
-    panel_size, panels = taps_y * taps_x * channels * a.width, ceil_div(filters, a.width)
-    target = a.panels + (group * panels * panel_size + tap * a.tap_pitch)
-    if a.strides[4] == 1:
-        for c in range(strip * STRIP, min(channels, (strip + 1) * STRIP)):
-            for panel in range(panels):
-                for k in range(0, a.width, LANES):
-                    first = panel * a.width + k
-                    value = load_part(source + (c * a.strides[3] + first), filters - first)
-                    if a.scale:
-                        value *= load_part(a.scale + (group * filters + first), filters - first)
-                    store(target + (panel * panel_size + c * a.channel_pitch + k), value)
-        return
-    square = local_vectors()
-    for first in range(strip * STRIP, min(panels * a.width, (strip + 1) * STRIP), LANES):
-        column = target + (first // a.width * panel_size + first % a.width)
-        for c in range(0, channels, LANES):
-            for k in range(LANES):
-                row = source + (min(first + k, filters - 1) * a.strides[4] + c)
-                store(square + k * LANES, load(row))
-            transpose_square(square)
-            for i in range(min(LANES, channels - c)):
-                store(column + (c + i) * a.channel_pitch, load(square + i * LANES))
+    """One task: a strip of the rows of one tap and group."""
+    (_, _, groups, channels, filters), (start, width, panel_pitch, channel_pitch) = a.weights.shape, a.panels
+    rest, part = divmod(task, ceil_div(filters, a.columns))
+    rest, strip = divmod(rest, ceil_div(channels, a.channels))
+    (tap, group), c, column = divmod(rest, groups), strip * a.channels, part * a.columns
+    panel = group * ceil_div(filters, width) + column // width
+    to = Panels(
+        start + (panel * panel_pitch + tap * a.tap_pitch + c * channel_pitch), width, panel_pitch, channel_pitch
+    )
+    pack_part(
+        a.weights,
+        tap,
+        group,
+        (c, min(channels, c + a.channels)),
+        (column, min(round_up(filters, width), column + a.columns)),
+        to,
+    )
 
 
 def packed(
@@ -63,11 +104,13 @@ def packed(
     taps_y, taps_x, groups, channels, filters = weights.shape
     taps, fixed = taps_y * taps_x, weights.buffer.fixed
     panels = Tensor.new(groups, ceil_div(filters, width), taps * channels, width, fixed=fixed)
-    strips = ceil_div(channels if weights.strides[4] == 1 else round_up(filters, width), STRIP)
-    pitches = (width, taps * width) if taps_inside else (channels * width, width)
-    pointers = Floats(weights), Floats(scale), Floats(panels)
-    arguments = Packing(*pointers, weights.shape, weights.strides, width, *pitches, strips)  # type: ignore[arg-type]
-    return panels, launch(pack_weights.over(taps * groups * strips, arguments), once=fixed)
+    rows, columns = (STRIP, round_up(filters, width)) if weights.strides[4] == 1 else (channels, round_up(STRIP, width))
+    tap_pitch, channel_pitch = (width, taps * width) if taps_inside else (channels * width, width)
+    to = Panels(Floats(panels), width, panels.strides[1], channel_pitch)
+    tasks = taps * groups * ceil_div(channels, rows) * ceil_div(filters, columns)
+    return panels, launch(
+        pack_weights.over(tasks, Packing(weights_of(weights, scale), to, tap_pitch, rows, columns)), once=fixed
+    )
 
 
 class Rounding(NamedTuple):

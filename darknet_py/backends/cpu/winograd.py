@@ -9,7 +9,7 @@ from darknet_py.backends.cpu.blocks import even_share, into, launch, multiply, p
 from darknet_py.backends.cpu.epilogue import Output, apply_function, in_registers, output_of, pool_blocks, unpooled
 from darknet_py.backends.cpu.functions import rectified
 from darknet_py.backends.cpu.int16 import round_columns, round_rows, row_pitch, row_words
-from darknet_py.backends.cpu.packing import packed
+from darknet_py.backends.cpu.packing import Panels, Weights, pack_part, packed, weights_of
 from darknet_py.backends.cpu.winograd_taps import chunk_size, remake_points, round_taps, scales_in
 from darknet_py.backends.cpu.winograd_tiles import (
     POINTS,
@@ -74,7 +74,7 @@ def can_pool(g: Geometry) -> bool:
 class Winograd(NamedTuple):
     g: Geometry
     x: Floats
-    weights: Floats  # [panel][channel][tap][width]
+    weights: Floats  # [panel][channel][tap][width]; null if they are transformed ahead of time
     weight_points: Floats  # [panel][chunk][point][channel][width]; null if tasks transform the weights as they go
     short_taps: Floats  # [panel][chunk] of winograd_taps.py, instead of either
     out: Output
@@ -129,18 +129,30 @@ def _input_points(a: Winograd, x: Floats, first: int, count: int, channels: int,
         round_rows(spare, a.chunk + SKEW, side * side, channels, points + t * pitch, plane)
 
 
+class Preparation(NamedTuple):
+    product: Winograd
+    weights: Weights
+
+
 @Kernel
-def winograd_weights(a: Winograd, task: int, scratch: Floats) -> None:
-    panel, chunk = divmod(task, ceil_div(a.g.channels, a.chunk))
-    weights = a.weights + (panel * a.g.channels + chunk * a.chunk) * 9 * a.width
-    _, plane, _ = _planes(a, a.tiles)
-    channels = min(a.chunk, a.g.channels - chunk * a.chunk)
+def winograd_weights(job: Preparation, task: int, scratch: Floats) -> None:
+    """One task: a chunk of a panel, which is packed in cache. Neighbouring tasks read neighbouring weights."""
+    a, chunks = job.product, ceil_div(job.product.g.channels, job.product.chunk)
+    panel, chunk = divmod(task, chunks)
+    if job.weights.strides[4] == 1:
+        chunk, panel = divmod(task, ceil_div(a.g.filters, a.width))
+    first, column, index = chunk * a.chunk, panel * a.width, panel * chunks + chunk
+    (_, plane, _), channels = _planes(a, a.tiles), min(a.chunk, a.g.channels - first)
+    weights, rest = scratch, scratch + 9 * a.chunk * a.width
+    for tap in range(9):
+        to = Panels(weights + tap * a.width, a.width, 0, 9 * a.width)
+        pack_part(job.weights, tap, 0, (first, first + channels), (column, column + a.width), to)
     if not a.short_taps:
-        _weight_points(a, weights, channels, a.weight_points + task * POINTS * plane, scratch, 0)
+        _weight_points(a, weights, channels, a.weight_points + index * POINTS * plane, rest, 0)
         return
-    taps, points = a.short_taps + task * chunk_size(a.chunk, a.width), scratch + 9 * a.chunk * a.width
-    round_taps(weights, channels, a.width, taps, scratch)
-    _weight_points(a, scratch, channels, points, points + POINTS * plane, 0)  # only for their scales
+    taps, points = a.short_taps + index * chunk_size(a.chunk, a.width), rest + 9 * a.chunk * a.width
+    round_taps(weights, channels, a.width, taps, rest)
+    _weight_points(a, rest, channels, points, points + POINTS * plane, 0)  # only for their scales
     for point in range(POINTS):
         scales = points + (point * plane + row_words(channels) * a.width)
         spill_copy(scales_in(taps, channels, a.width) + point * a.width, scales, a.width)
@@ -285,7 +297,6 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     short = in_int16 and fixed and starved and g.stride_x == 1
     width = 2 * LANES if short else panel_width(g.filters)
     panels = ceil_div(g.filters, width)
-    weights, pack = packed(problem.weights, width, taps_inside=True)
     # Transformed weights are four times as large, or twice in int16. Unless many tiles use them, remaking them beats
     # fetching them. Rounding them again does not.
     many = total > (MANY_TILES if fixed or in_int16 else MANY_TILES_TRAINING)
@@ -304,7 +315,7 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     arguments = Winograd(
         g=g,
         x=Floats(problem.x),
-        weights=Floats(weights),
+        weights=Floats(),
         weight_points=Floats(),
         short_taps=Floats(),
         out=output_of(problem),
@@ -316,15 +327,18 @@ def correlate(problem: Correlation, may_round: bool) -> Iterator[Launch]:
     )
     input_plane, weight_plane, sum_plane = _planes(arguments, tiles)
     spare = POINTS * (chunk * LANES + SKEW) * in_int16  # which is more than a tile's inputs take
-    yield pack
     if ahead_of_time:
         ready = Tensor.new(panels, chunks, chunk_size(chunk, width) if short else POINTS * weight_plane, fixed=fixed)
         arguments = (
             arguments._replace(short_taps=Floats(ready)) if short else arguments._replace(weight_points=Floats(ready))
         )
-        scratch = spare + short * (9 * chunk * width + POINTS * weight_plane)
-        yield Launch(winograd_weights.over(panels * chunks, arguments, scratch), [weights, ready], fixed)
-        arguments = arguments._replace(weights=Floats())
+        scratch = 9 * chunk * width + spare + short * (9 * chunk * width + POINTS * weight_plane)
+        step = winograd_weights.over(panels * chunks, Preparation(arguments, weights_of(problem.weights)), scratch)
+        yield Launch(step, [problem.weights, ready], fixed)
+    else:
+        weights, pack = packed(problem.weights, width, taps_inside=True)
+        arguments = arguments._replace(weights=Floats(weights))
+        yield pack
     inputs, sums = (side * side for side in point_sides(g))
     scratch = sums * sum_plane + inputs * chunks * input_plane + POINTS * weight_plane + spare
     yield launch(conv_winograd.over(ceil_div(total, tiles) * ceil_div(g.filters, filters), arguments, scratch))
