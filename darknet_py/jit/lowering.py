@@ -115,6 +115,11 @@ define(simd.no_floats, FLOATS)(lambda builder: ir.Constant(F32.as_pointer(), Non
 define(simd.as_ints, POINTERS[simd.Ints], FLOATS)(lambda builder, space: builder.bitcast(space, I32.as_pointer()))
 
 
+@define(simd.unrelated, FLOATS, FLOATS)
+def unrelated(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
+    return builder.asm(ir.FunctionType(address.type, [address.type]), "", "=r,0", [address], False)
+
+
 def _vector_address(builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
     return builder.bitcast(pointer, VECTOR_IR.as_pointer())
 

@@ -82,9 +82,8 @@ class _Tile:
         return self.at(self.at(matrix, self.first, stride), I64(i), stride, j)
 
     def row_starts(self, a: Any, stride: Any) -> list[ir.Value]:
-        """Each in its own register. If LLVM saw how they are related, it would work them out again for every term."""
-        starts = [self.element(a, stride, i, 0) for i in range(self.height)]
-        return [self.builder.asm(ir.FunctionType(a.type, [a.type]), "", "=r,0", [start], False) for start in starts]
+        """Each in its own register."""
+        return [lowering.unrelated(self.builder, self.element(a, stride, i, 0)) for i in range(self.height)]
 
     def change(self, new: Callable[[ir.Value, int, int], ir.Value]) -> None:
         for (i, j), total in self.sums.items():

@@ -171,6 +171,11 @@ def as_ints(space: Floats) -> Ints:
     raise KernelOnlyError
 
 
+def unrelated(address: Floats) -> Floats:
+    """The same, but LLVM cannot see how it was made. So it stays in a register, and is not spilled or made again."""
+    raise KernelOnlyError
+
+
 def prefetch(source: Floats) -> None:
     raise KernelOnlyError
 

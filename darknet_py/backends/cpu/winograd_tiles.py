@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from darknet_py.backends.cpu.winograd_transforms import Transform, both_sides, input_to_points, strided_input_to_points
-from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, outlined, prefetch, splat, store, unrelated
 from darknet_py.plan.correlation import Geometry
 from darknet_py.support.rounding import ceil_div
 
@@ -65,9 +65,11 @@ def transform_tile(transform: Transform, side: int, square: Square, channels: in
     across = step * pixel
     if top >= 0 and left >= 0 and top + (side - 1) * step < height and left + (side - 1) * step < width:
         for c in range(0, channels, LANES):
-            for i in range(side):
-                for j in range(side + advance, side + 2 * advance):  # the tile after the next
-                    prefetch(corner + (c + i * down + j * across))
+            ahead = unrelated(corner + (c + (side + advance) * across))  # the tile after the next
+            for _ in range(side):
+                for j in range(advance):
+                    prefetch(ahead + j * across)
+                ahead = unrelated(ahead + down)
             both_sides(transform, side, outputs, corner + c, down, across, points + c, plane)
         return
     padded = local_vectors()

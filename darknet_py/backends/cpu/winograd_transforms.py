@@ -10,7 +10,7 @@ Its four odd pixels meet the middle tap, and are recast so that their products a
 
 from collections.abc import Callable
 
-from darknet_py.jit.simd import LANES, Floats, load, local_vectors, store
+from darknet_py.jit.simd import LANES, Floats, load, local_vectors, store, unrelated
 
 Transform = Callable[[Floats, int, Floats, int], None]
 
@@ -121,7 +121,10 @@ def both_sides(
 ) -> None:
     """From a square of `inputs` vectors a side to one of `outputs`, which are `y_step` apart, row after row."""
     half = local_vectors()  # [outputs][inputs]
+    x, y = unrelated(x), unrelated(y)
     for j in range(inputs):
-        transform(x + j * x_step, x_row, half + j * LANES, inputs * LANES)
+        transform(x, x_row, half + j * LANES, inputs * LANES)
+        x = unrelated(x + x_step)
     for i in range(outputs):
-        transform(half + i * inputs * LANES, LANES, y + i * outputs * y_step, y_step)
+        transform(half + i * inputs * LANES, LANES, y, y_step)
+        y = unrelated(y + outputs * y_step)
