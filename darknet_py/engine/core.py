@@ -106,14 +106,20 @@ class Engine:
         A GPU uploads it while the pass before runs. With `thresh`, its heads may give only Slots that could pass that.
         """
 
-        def launch() -> tuple[Callable[[], Outputs], bool]:
-            apart = self.backend.apart
-            plan = self._plan(Mode(*batch.shape[:3]), Wanted(tuple(layers), activated, apart and thresh is not None))
+        def fed_plan() -> InferencePlan:
+            sifted = self.backend.apart and thresh is not None
+            plan = self._plan(Mode(*batch.shape[:3]), Wanted(tuple(layers), activated, sifted))
             plan.executable.send(plan.model.input, batch, overlap=self._running is not None)
+            return plan
+
+        if not self.backend.apart:
+            outputs = holding(self._lock, lambda: fed_plan().launch(0.0)())
+            return lambda: outputs
+
+        def launch() -> tuple[Callable[[], Outputs], bool]:
+            plan = fed_plan()
             self._collect()
             self._running = fetch = functools.cache(plan.launch(thresh or 0.0))
-            if not apart:
-                self._collect()
             return fetch, self.wider is not None
 
         fetch, narrow = holding(self._lock, launch)

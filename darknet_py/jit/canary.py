@@ -93,7 +93,7 @@ def sings(address: int) -> bool:
     x[1, 1] = np.nan  # which must come through
     y, expected = np.zeros((2, 6, LANES), np.float32)
     counter = np.array([5], np.int64)
-    machine.call(address, pack(Inputs(Floats(x), Floats(y), Longs(counter), (3, 0.5))), 1, x)
+    machine.bound(address, pack(Inputs(Floats(x), Floats(y), Longs(counter), (3, 0.5))), 1, x)()
     expected[0], expected[2], expected[3] = np.exp(x[0]) / 2, np.maximum(x[1], 0), x[0] * (x[0, 1] + 1)
     expected[1, :3], expected[4, 0] = (x[0, 0] + 1, x[0, 1] + 1, 1), x[0].sum() + 5
     pairs = y[5].view(np.int16).tolist() == [n for value in x[0] for n in (200, round(100 * value))]

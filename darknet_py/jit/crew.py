@@ -103,7 +103,7 @@ class Crew:
         lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
         ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(self._idle.acquire)(lock, 1)
         self._board[BUNKS + thread * LINE + 1] = lock
-        machine.call(address, pack(self._idle), thread, self._board)
+        machine.bound(address, pack(self._idle), thread, self._board)()
 
 
 crew = functools.cache(Crew)

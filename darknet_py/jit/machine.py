@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 
 import numpy as np
 from llvmlite import binding
@@ -33,7 +34,7 @@ def load(code: bytes, symbol: str) -> int:
     return int(_loader().get_function_address(symbol))
 
 
-def call(address: int, arguments: np.ndarray, task: int, scratch: np.ndarray) -> None:
-    """Runs one task on this thread, without the GIL."""
-    unused = ctypes.byref(ctypes.c_int64())
-    _ENTRY(address)(unused, unused, arguments.ctypes.data, task, scratch.ctypes.data)
+def bound(address: int, arguments: np.ndarray, task: int, scratch: np.ndarray) -> Callable[[], object]:
+    """The function runs one task on its caller's thread, without the GIL. It keeps both arrays alive."""
+    unused, pointers = ctypes.byref(ctypes.c_int64()), [a.ctypes.data_as(ctypes.c_void_p) for a in (arguments, scratch)]
+    return functools.partial(_ENTRY(address), unused, unused, pointers[0], task, pointers[1])

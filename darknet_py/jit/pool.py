@@ -28,7 +28,8 @@ def aligned_floats(count: int, make: Callable[..., np.ndarray] = np.zeros) -> np
 
 class Schedule(NamedTuple):
     steps: Longs  # [length][kernel, arguments, tasks]
-    counters: Longs  # [length][threads + 1][LINE]: tasks taken from each thread's share; tasks done, and failures
+    counters: Longs  # [length][threads + 1][LINE]: tasks taken from each thread's share, and tasks done
+    failures: Longs
     length: int
     threads: int
     scratch: Floats  # [threads][pitch]
@@ -54,7 +55,7 @@ def work_through(a: Schedule, thread: int, _: Floats) -> None:
                 if task < last:
                     finished += 1
                     if call_kernel(step[0], step[1], task, scratch) > 0:
-                        atomic_add(done + 1, 1)
+                        atomic_add(a.failures, 1)
         if finished:
             atomic_add(done, finished)
         waited = 0
@@ -81,18 +82,30 @@ class Program:
         rows = [(s.kernel.address, a.ctypes.data, s.tasks) for s, a in zip(steps, self.arguments, strict=True)]
         self._table = np.array(rows, np.int64)
         self._counters = np.zeros((len(steps), self._threads + 1, LINE), np.int64)
-        schedule = Schedule(Longs(self._table), Longs(self._counters), len(steps), self._threads, Floats(), self._pitch)
+        self._failures = np.zeros(1, np.int64)
+        schedule = Schedule(
+            Longs(self._table),
+            Longs(self._counters),
+            Longs(self._failures),
+            len(steps),
+            self._threads,
+            Floats(),
+            self._pitch,
+        )
         self._schedule = pack(schedule).copy()
         self._crew: Crew | None = None
+        self._scratch: np.ndarray | None = None
 
     def __call__(self) -> None:
-        if self._crew is not crew():  # at first, and after a fork
-            self._job, self._crew = crew().job(work_through.address, self._schedule, self._threads), crew()
-        self._counters.fill(0)
         scratch = _scratch(self._threads * self._pitch)
-        self._schedule[_SCRATCH] = scratch.ctypes.data
-        machine.call(take_part.address, self._job, 0, scratch)
-        if self._counters[:, -1, 1].any():
+        if self._crew is not crew() or self._scratch is not scratch:  # at first, after a fork, and on another thread
+            self._scratch, self._schedule[_SCRATCH] = None, scratch.ctypes.data
+            job = crew().job(work_through.address, self._schedule, self._threads)
+            self._run, self._crew, self._scratch = machine.bound(take_part.address, job, 0, scratch), crew(), scratch
+        self._counters.fill(0)
+        self._failures[0] = 0
+        self._run()
+        if self._failures[0]:
             raise RuntimeError("A CPU kernel raised an exception.")
 
 

@@ -71,8 +71,8 @@ def copy_into(floats: np.ndarray, values: np.ndarray) -> None:
     """Lays out the values densely at the start of host memory."""
     target = floats.view(np.uint8)[: values.nbytes].view(values.dtype).reshape(values.shape)
     if values.ndim == 4 and 1 < values.shape[3] <= 4 and values[0, :, :, 0].flags.c_contiguous:
-        for image, pixels in zip(values, target, strict=True):  # NumPy is slow to interleave a few planes
-            cv2.merge(list(image.transpose(2, 0, 1)), pixels)
+        for n in range(len(values)):  # NumPy is slow to interleave a few planes
+            cv2.merge([values[n, :, :, c] for c in range(values.shape[3])], target[n])
     else:
         target[...] = values
 

@@ -106,8 +106,9 @@ class Executable:
     def send(self, tensor: Tensor, values: np.ndarray, overlap: bool = False) -> None:
         """Like `write`, for a tensor that is written in every pass."""
         assert values.size == tensor.size and values.dtype == tensor.dtype.stored_as
-        with self.sending(tensor, overlap) as target:
-            copy_into(target.reshape(-1), values)
+        memory, start, count = self._span(tensor)
+        with memory.sending(start, count, overlap) as floats:
+            copy_into(floats, values)
 
     def receive(self, tensor: Tensor) -> Callable[[], np.ndarray]:
         """As Memory.receive, in the shape of a float32 tensor."""
