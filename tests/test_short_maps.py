@@ -1,9 +1,12 @@
 """The maps that a CPU keeps in 16 bits while training, against the float64 reference and against fp32."""
 
+from pathlib import Path
+
+import cv2
 import numpy as np
 import pytest
 from guards import guarded
-from helpers import arrays_of, engine_from_text, quickly, randomise, short_id
+from helpers import arrays_of, engine_from_file, engine_from_text, quickly, randomise, short_id
 from test_layers import check_against_reference, random_layers
 from test_slices import counts, leaky_block  # noqa: F401
 
@@ -102,6 +105,24 @@ def test_a_large_mean_takes_no_bits(cpu, cpu16, shortened):
     pair = [step(backend, NORMALISED, noise() + 300)[1] for backend in (cpu16, cpu)]
     gamma_and_beta = slice(0, 32)  # the weights' deltas multiply their rounding by the mean
     assert 1e-6 < error(pair[0][gamma_and_beta], pair[1][gamma_and_beta]) < 1e-3
+
+
+def test_a_corner_that_stands_out_takes_no_bits(cpu, cpu16, shortened):
+    x = np.random.default_rng(0).standard_normal((4, 128, 128, 3), np.float32)
+    x[0, 0, 0] = 100  # as zero padding makes it
+    assert 1e-6 < error(step(cpu16, NORMALISED, x)[1], step(cpu, NORMALISED, x)[1]) < 1e-3
+
+
+def test_the_gradient_of_published_weights(cpu, cpu16, shared):
+    """Rounding flips leaky's slope here and there. Float16 weights move this gradient by 0.08, and so do short maps."""
+    model, photos = shared / "models/yolo-fastest/yolo-fastest-1.1", sorted(shared.glob("data/bccd/images/*.jpg"))[:4]
+    x, deltas = np.stack([cv2.resize(cv2.imread(photo), (320, 320)) for photo in photos]), []
+    for backend in cpu16, cpu:
+        files = Path(f"{model}.cfg"), Path(f"{model}.weights")
+        learner = Learner(engine := engine_from_file(backend, *files, batch="4", subdivisions="1", decay="0"))
+        learner.step(x, [np.float32([[1, 0.5, 0.5, 0.3, 0.3]])] * 4)
+        deltas.append(learner.state["pending"].read(0, engine.model.floats))
+    assert error(*deltas) < 0.18
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf])

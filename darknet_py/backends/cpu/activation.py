@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
 from darknet_py.backends.cpu.functions import LEAKY, times_slope, value_of
-from darknet_py.backends.cpu.rows import AHEAD, Reduction, Rows, rows_of
+from darknet_py.backends.cpu.rows import AHEAD, Reduction, Rows, pixels_to_join, rows_of
 from darknet_py.backends.cpu.short_rows import (
     better_scale,
     first_scale,
     is_short,
     larger_size,
     load_from,
-    pixels_in_row,
     short_pitch,
     store_short,
 )
@@ -237,9 +236,14 @@ def halves(op: Primitive) -> Iterator[Primitive]:
         yield Delta(*common, op.dx, layer=op.layer)
 
 
+def joinable_pixels(op: Activate, y: Tensor) -> int:
+    """In a row of y, which is some images of the op's or of its delta."""
+    return pixels_to_join(y) if y.dense and not op.pooled else 1
+
+
 def _arguments(op: Activate, x: Tensor, y: Tensor, slices: int = 1) -> Activation:
     """x and y are some images of the op's, or of their deltas."""
-    joined = 1 if op.pooled or not y.dense else pixels_in_row(x, y) if is_short(x) else 0
+    joined = joinable_pixels(op, y[:1] if is_short(x) else y)  # a short row lies within one image
     rows, null = rows_of(y, joined, slices), Floats()
     return Activation(
         x=Floats(x),
@@ -286,7 +290,7 @@ def reduction(op: DeltaSums, slices: int) -> Reduction:
 
 
 def lower_delta(op: Delta) -> Iterator[Launch]:
-    if is_short(op.x):
+    if is_short(op.x):  # y only gives the rows their shape
         a = _arguments(op.forward, op.x, op.forward.y[: op.x.shape[0]])._replace(y=Floats(), g=Floats(op.dy))
     else:
         a = _arguments(op.forward, op.x, op.dy)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from darknet_py.backends.cpu import contract
 from darknet_py.backends.cpu.blocks import copy, launch, repeat, spill_clear
-from darknet_py.backends.cpu.rows import AHEAD, Reduction, Rows, rows_of
+from darknet_py.backends.cpu.rows import AHEAD, Reduction, Rows, pixels_to_join, rows_of
 from darknet_py.backends.cpu.short_rows import (
     better_scale,
     first_scale,
@@ -23,10 +23,12 @@ from darknet_py.plan.primitives import Contract, NormCoefficients
 from darknet_py.plan.tensor import Tensor
 from darknet_py.support.rounding import ceil_div
 
+SAMPLES = 5  # along each side of the first image, for a rough mean
+
 
 @dataclass
 class NormAndCopy(NormCoefficients):
-    """Also writes x in short rows, less its first pixel so that a large mean takes no bits. y is for that copy."""
+    """Also writes x in short rows, less a rough mean, which would take up bits. y is for that copy."""
 
     WRITES = ("y", "short")
     short: Tensor
@@ -35,7 +37,7 @@ class NormAndCopy(NormCoefficients):
 class Sums(NamedTuple):
     x: Floats
     short: Floats  # or null, like the next
-    origin: Floats  # the batch's first pixel
+    origin: Floats  # that rough mean
     rows: Rows
     partials: Floats  # [task][mean, sum of squares about it][row length]
 
@@ -67,9 +69,10 @@ def norm_sums(a: Sums, task: int, scratch: Floats) -> None:
     sums, squares, pivots, count = scratch, scratch + r.pitch, scratch + 2 * r.pitch, min(r.share, r.height - first)
     if a.short:
         repeat(pivots, a.origin, r.channels, r.length, 0.0)
+        first_row = sums  # which are not in use yet
         for c in range(0, r.length, LANES):
-            store(sums + c, load(a.x + (first * r.length + c)) - load(pivots + c))
-        scale = first_scale(sums, r.length)
+            store(first_row + c, load(a.x + (first * r.length + c)) - load(pivots + c))
+        scale = first_scale(first_row, r.length)
         while scale:
             scale = better_scale(scale, _sum_rows(a, first, count, scratch, True, scale))
     else:
@@ -115,7 +118,9 @@ def norm_coefficients(a: Coefficients, task: int, scratch: Floats) -> None:
                 spread += load(means + (at + r.length)) + gap * gap * count
         store_part(a.rolling_mean + c, rolled(mean, batch_mean, a.keep), lanes)
         store_part(a.rolling_variance + c, rolled(variance, spread / max(total - 1, 1), a.keep), lanes)
-        mean, variance = batch_mean - load(a.sums.origin + c) if a.sums.origin else batch_mean, spread / total
+        mean, variance = batch_mean, spread / total
+        if a.sums.origin:
+            mean -= load(a.sums.origin + c)
     inverse = inverse_deviation(variance)
     scale = load(a.gamma + c) * inverse
     store_part(a.y + c, scale, lanes)
@@ -130,13 +135,20 @@ def _coefficients(op: NormCoefficients, sums: Sums, slices: int) -> Launch:
     return launch(norm_coefficients.over(ceil_div(sums.rows.channels, LANES), arguments))
 
 
+def _rough_mean(x: Tensor, mean: Tensor) -> Contract:
+    """Away from the borders, where padding makes outliers."""
+    down, across = (ceil_div(side, SAMPLES) for side in x.shape[1:3])
+    grid = x[0, down // 2 :: down, across // 2 :: across]
+    return Contract(mean, grid, scale=mean.size / grid.size)
+
+
 def reduction(op: NormCoefficients, slices: int) -> Reduction:
     assert op.x
     short = op.short if isinstance(op, NormAndCopy) else None
-    rows = rows_of(op.x, pixels_in_row(short, op.x) if short else 0, slices)
+    rows = rows_of(op.x, pixels_in_row(short, op.x) if short else pixels_to_join(op.x), slices)
     partials = Tensor.new(slices, rows.tasks, 2, rows.length)
     origin = Tensor.new(op.x.channels) if short else None
-    opening = tuple(contract.lower(Contract(origin, op.x[0, 0, 0]))) if origin else ()
+    opening = tuple(contract.lower(_rough_mean(op.x, origin))) if origin else ()
     sums = Sums(Floats(op.x), Floats(short), Floats(origin), rows, Floats(partials))
     summing = launch(norm_sums.over(rows.tasks, sums, scratch=3 * rows.pitch))
     return Reduction(partials, summing, _coefficients(op, sums._replace(x=Floats(), short=Floats()), slices), opening)
@@ -145,4 +157,4 @@ def reduction(op: NormCoefficients, slices: int) -> Reduction:
 def lower(op: NormCoefficients) -> Sequence[Launch]:
     if op.x:
         return reduction(op, 1).launches
-    return [_coefficients(op, Sums(Floats(), Floats(), Floats(), rows_of(op.gamma), Floats()), 1)]
+    return [_coefficients(op, Sums(Floats(), Floats(), Floats(), rows_of(op.gamma, 1), Floats()), 1)]

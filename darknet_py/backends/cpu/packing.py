@@ -37,12 +37,8 @@ def pack_part(
     w: Weights, tap: int, group: int, channels: tuple[int, int], columns: tuple[int, int], to: Panels
 ) -> None:
     """From the first channel and column up to the second, in the order that they lie in. The columns start a panel."""
-    (first_channel, end_channel), (first_column, end_column), taps_x, filters = (
-        channels,
-        columns,
-        w.shape[1],
-        w.shape[4],
-    )
+    (first_channel, end_channel), (first_column, end_column) = channels, columns
+    _, taps_x, _, _, filters = w.shape
     source = w.start + (tap // taps_x * w.strides[0] + tap % taps_x * w.strides[1] + group * w.strides[2])
     if w.strides[4] == 1:
         for c in range(first_channel, end_channel):
@@ -84,17 +80,9 @@ def pack_weights(a: Packing, task: int, scratch: Floats) -> None:
     rest, strip = divmod(rest, ceil_div(channels, a.channels))
     (tap, group), c, column = divmod(rest, groups), strip * a.channels, part * a.columns
     panel = group * ceil_div(filters, width) + column // width
-    to = Panels(
-        start + (panel * panel_pitch + tap * a.tap_pitch + c * channel_pitch), width, panel_pitch, channel_pitch
-    )
-    pack_part(
-        a.weights,
-        tap,
-        group,
-        (c, min(channels, c + a.channels)),
-        (column, min(round_up(filters, width), column + a.columns)),
-        to,
-    )
+    start = start + (panel * panel_pitch + tap * a.tap_pitch + c * channel_pitch)
+    rows, columns = (c, min(channels, c + a.channels)), (column, min(round_up(filters, width), column + a.columns))
+    pack_part(a.weights, tap, group, rows, columns, Panels(start, width, panel_pitch, channel_pitch))
 
 
 def packed(

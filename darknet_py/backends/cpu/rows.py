@@ -50,9 +50,9 @@ def pixels_to_join(tensor: Tensor) -> int:
     return math.gcd(tensor.size // tensor.channels, wanted)
 
 
-def rows_of(tensor: Tensor, joined: int = 0, slices: int = 1) -> Rows:
-    """With `joined` pixels in a row, or as many as suit it."""
-    length = (joined or pixels_to_join(tensor)) * tensor.channels
+def rows_of(tensor: Tensor, joined: int, slices: int = 1) -> Rows:
+    """With `joined` pixels in a row."""
+    length = joined * tensor.channels
     count = tensor.size // length
     share = task_size(
         count,

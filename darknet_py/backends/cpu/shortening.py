@@ -6,9 +6,8 @@ The kernel that sums each also writes its short copy, so the float32 one need no
 
 from dataclasses import replace
 
-from darknet_py.backends.cpu.activation import Delta, DeltaSums
+from darknet_py.backends.cpu.activation import Delta, DeltaSums, joinable_pixels
 from darknet_py.backends.cpu.norm import NormAndCopy
-from darknet_py.backends.cpu.rows import pixels_to_join
 from darknet_py.backends.cpu.short_rows import short_map
 from darknet_py.jit.simd import LANES
 from darknet_py.plan import primitives as p
@@ -20,7 +19,7 @@ FEWEST_FLOATS = 1 << 23  # in all normalised maps together. Fewer are still in c
 
 def _short_maps(op: p.Activate) -> tuple[Tensor, Tensor] | None:
     """For its x and its delta, if their rows can be whole vectors."""
-    joined = pixels_to_join(op.x[:1]) if op.y.dense and not op.pooled else 1
+    joined = joinable_pixels(op, op.y[:1])
     return None if joined * op.x.channels % LANES else (short_map(op.x, joined), short_map(op.y, joined))
 
 
@@ -31,7 +30,7 @@ def with_short_maps(stages: Stages) -> Stages:
     if sum(op.x.size for op in normalised.values()) < FEWEST_FLOATS:
         return stages
     short = {coefficients: _short_maps(op) for coefficients, op in normalised.items()}
-    renamed: dict[Buffer, Buffer] = {}
+    renamed: dict[Buffer, Buffer] = {}  # grows as the plan is walked
 
     def shortened(op: p.Primitive) -> p.Primitive:
         forward = op.forward if isinstance(op, DeltaSums | Delta) else op
@@ -48,6 +47,7 @@ def with_short_maps(stages: Stages) -> Stages:
                 return replace(op, x=x, dy=g)
             case p.Activate():
                 return replace(op, x=x)
-        return NormAndCopy(**vars(op), short=x)
+            case _:
+                return NormAndCopy(**vars(op), short=x)
 
     return [[shortened(op).with_buffers(renamed) for op in stage] for stage in stages]
