@@ -11,8 +11,10 @@ from test_layers import check_against_reference, random_layers
 from test_slices import counts, leaky_block  # noqa: F401
 
 from darknet_py.backends.cpu import shortening, slicing
+from darknet_py.engine.diagnosis import find_non_finite
 from darknet_py.engine.learner import Learner, training_bytes
 from darknet_py.jit.simd import HAS_HALVES
+from darknet_py.plan.graph import Pass
 
 pytestmark = pytest.mark.skipif(not HAS_HALVES, reason="needs an x86 processor with F16C")
 
@@ -142,3 +144,12 @@ def test_large_maps_take_half_the_memory_and_fp32_keeps_them_whole(cpu, cpu16, m
         return (training_bytes(engine, 32, 128, 128) - training_bytes(engine, 16, 128, 128)) / (16 * 128 * 128 * 32 * 4)
 
     assert maps_for_each_image(cpu16) < 8 and maps_for_each_image(cpu) > 12
+
+
+def test_the_search_for_nan_does_not_read_them_as_numbers(cpu16, shortened):
+    layers = leaky_block(16, 3) * 30
+    engine = engine_from_text(cpu16, f"[net] batch=4 height=16 width=24 channels=3 {layers} [avgpool] [cost]")
+    learner, truth = Learner(engine), np.zeros((4, 16), np.float32)
+    learner.step(noise(), truth)
+    now = Pass(truth, np.random.default_rng(0), 0)
+    assert find_non_finite(engine, learner._bound[0], noise(), now) == "" and shortened

@@ -9,6 +9,7 @@ from darknet_py.engine.step_plan import StepPlan
 from darknet_py.plan.backend import Memory
 from darknet_py.plan.executable import Executable
 from darknet_py.plan.graph import Pass
+from darknet_py.plan.tensor import DType
 
 
 def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pass) -> str:
@@ -30,7 +31,7 @@ def find_non_finite(engine: Engine, plan: StepPlan, images: np.ndarray, now: Pas
             plan.head_losses(executable, now, engine.seen)
         stage()
         lasting = [tensor for part in earlier for tensor in part.outputs() if tensor.buffer.persistent]
-        for tensor in (tensor for tensor in (*op.outputs(), *lasting) if tensor.dense):
+        for tensor in (t for t in (*op.outputs(), *lasting) if t.dense and t.dtype is not DType.PACKED):
             magnitude = float(np.abs(executable.read(tensor)).max())
             if not np.isfinite(magnitude):
                 layer = plan.model.layers[max(op.layer, 0)]

@@ -21,6 +21,7 @@ class DType(enum.Enum):
     BFLOAT16 = "uint16"
     INT32 = "int32"
     UINT8 = "uint8"
+    PACKED = "uint32"  # words that only a backend's own kernels can read
 
     def __init__(self, stored_as: str) -> None:
         self.stored_as = np.dtype(stored_as)

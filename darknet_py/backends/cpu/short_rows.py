@@ -19,13 +19,13 @@ def short_pitch(length: int) -> int:
 
 
 def short_map(like: Tensor, joined: int) -> Tensor:
-    """[image][1][row][half], with `joined` pixels in a row."""
+    """[image][1][row][word], with `joined` pixels in a row."""
     images, height, width, channels = like.shape
-    return Tensor.new(images, 1, height * width // joined, 2 * short_pitch(joined * channels), dtype=DType.FLOAT16)
+    return Tensor.new(images, 1, height * width // joined, short_pitch(joined * channels), dtype=DType.PACKED)
 
 
 def is_short(tensor: Tensor) -> bool:
-    return tensor.dtype is DType.FLOAT16
+    return tensor.dtype is DType.PACKED
 
 
 def pixels_in_row(short: Tensor, like: Tensor) -> int:
