@@ -169,7 +169,7 @@ def test_a_maximum_sends_each_delta_to_the_first_of_equals_in_reading_order(back
     values, deltas = random.integers(12, size=(1, 8, 10, 3)), random.integers(9, size=(1, 8 // stride, 10 // stride, 3))
     x, dy = Tensor.new(*values.shape, persistent="values"), Tensor.new(*deltas.shape)
     y = graph.pool(graph.multiply(x), Window(size, size, stride, stride, pad, pad), *deltas.shape[1:3])
-    forward = fuse(graph.ops, [y], training=True)
+    forward = fuse(graph.ops, [y], backward_from=-1)
     executable = Executable(backend, [forward + backward_pass([*forward, Seed(y, dy)], [x], -1)], [y, dy])
     executable.allocate(arrays := {name: backend.allocate(x.size) for name in ("values", "pending")})
     executable.write(x, values.astype(np.float32))

@@ -93,7 +93,7 @@ def test_cuda_pools_halves_and_hands_back_their_deltas(cuda_in, precision, chann
     )
     y = graph.normalize(graph.multiply(x), "relu", [one, zero, zero, one], keep=None)
     y = graph.multiply(graph.pool(graph.pool(y, p.Window(2, 2, 2, 2), 4, 6), p.Window(3, 3, 1, 1, 1, 1), 4, 6))
-    forward, backend = fuse(graph.ops, [y], training=True), cuda_in(precision)
+    forward, backend = fuse(graph.ops, [y], backward_from=-1), cuda_in(precision)
     executable = Executable(backend, [forward + backward_pass([*forward, p.Seed(y, dy)], [x], -1)], [y, dy, one, zero])
     executable.allocate(arrays := {name: backend.allocate(x.size) for name in ("values", "pending")})
     for tensor, array in ((x, values), (dy, deltas), (one, np.ones(channels))):

@@ -10,7 +10,7 @@ from helpers import arrays_of, assert_close, engine_from_text, network_of, rando
 from darknet_py.engine import step_plan
 from darknet_py.engine.learner import Learner
 from darknet_py.plan.fusion import elide_copies, fuse
-from darknet_py.plan.primitives import Contract
+from darknet_py.plan.primitives import Contract, Convolve
 
 OPTIONS = [""] * 12 + ["stopbackward=1", "dont_update=1", "onlyforward=1", "train_only_bn=1"]
 OTHERS = ["[maxpool] size=3 stride=1", "[dropout] probability=.2", "[activation] activation=tanh", "[shortcut] from=0"]
@@ -58,7 +58,7 @@ def test_a_chain_of_convolutions_is_written_straight_into_its_route(cpu):
     chain = "[convolutional] filters=8 size=3 pad=1 activation=leaky " * 4
     text = f"[net] width=6 height=5 channels=3 {chain} [route] layers=0,1,2,3 [convolutional] filters=8 size=1"
     model = engine_from_text(cpu, text).model
-    ops = elide_copies(fuse(model.graph.ops, [model.last.y], training=False), [model.input, model.last.y])
+    ops = elide_copies(fuse(model.graph.ops, [model.last.y]), [model.input, model.last.y])
     assert not [op for op in ops if isinstance(op, Contract)]
 
 
@@ -75,3 +75,23 @@ def test_outputs_belong_to_the_caller(backend):
         for layer, expected in enumerate((x, joined[:, 4:], joined[:, 4:], joined[:, :4], joined)):
             assert_close(result[layer], expected)
             result[layer][...] = np.nan
+
+
+@pytest.mark.parametrize("stop", range(5))
+def test_frozen_layers_run_as_in_inference_and_change_no_gradient(backend, monkeypatch, stop):
+    keys = ["filters=8 size=1", "filters=24 size=1", "filters=24 size=3 groups=24", "filters=8 size=1"]
+    layers = [f"[convolutional] {own} pad=1 batch_normalize=1 activation=mish" for own in keys]
+    layers += ["[shortcut] from=0", "[convolutional] filters=4 size=3 batch_normalize=1 activation=tanh"]
+    layers[stop] += " stopbackward=1"
+    text = f"[net] batch=2 width=12 height=10 channels=3 momentum=1 decay=0 {' '.join(layers)} [cost]"
+
+    def step():
+        learner, generator = Learner(randomise(engine_from_text(backend, text))), np.random.default_rng(0)
+        learner.step(generator.standard_normal((2, 10, 12, 3), np.float32), generator.standard_normal((2, 4 * 8 * 10)))
+        finished = sum(isinstance(op, Convolve) and op.function == "mish" for op in learner._bound[0].forward)
+        return finished, learner.state["pending"].read(0, learner.engine.model.floats)
+
+    finished, deltas = step()
+    monkeypatch.setattr(step_plan, "fuse", lambda ops, *_: list(ops))
+    assert finished == stop
+    assert_close(deltas, step()[1], 1e-4)

@@ -63,7 +63,7 @@ def _run_trial(backend: Backend, trial: Trial) -> list[np.ndarray]:
     graph.emit(p.Dropout(y, output, seed, 0.5))
     graph.emit(p.BytesToFloats(picture, dy))
     means = graph.total(dy.reshape(-1, filters), (0,))
-    forward = fuse(graph.ops, [output], training=True)
+    forward = fuse(graph.ops, [output], backward_from=-1)
     ops = forward + backward_pass([*forward, p.Seed(output, dy)], [x, weights, *norm[:2]], -1)
 
     executable = Executable(backend, [ops], [seed, output, picture, means, *[sums] * wide_sums])

@@ -31,7 +31,7 @@ class InferencePlan:
             layer.head.activate_in_plan(ending, layer.y) if wanted.activated and layer.head else layer.y
             for layer in self._layers
         ]
-        ops = fuse(prune([model.graph.ops + ending.ops], self._outputs)[0], self._outputs, training=False)
+        ops = fuse(prune([model.graph.ops + ending.ops], self._outputs)[0], self._outputs)
         ops = elide_copies(ops, [model.input, *self._outputs])
         self._sifts = [layer.head.sift(layer.y) if wanted.sifted and layer.head else None for layer in self._layers]
         kept = [model.input, *self._outputs, *model.graph.constants]

@@ -55,7 +55,8 @@ class StepPlan:
         ]
         self.costs = [layer.costs for layer in model.layers if layer.costs]
         results = [*self.costs, *(layer.y for layer in model.heads)]
-        forward = elide_copies(fuse(ops, results, training=True), [self.input, *results, *model.graph.feeds])
+        forward = fuse(ops, results, shape.freeze.backward_from)
+        forward = elide_copies(forward, [self.input, *results, *model.graph.feeds])
         backward = backward_pass(forward, updater.trained, shape.freeze.backward_from, not engine.backend.apart)
         forward = [op for op in forward if not isinstance(op, Seed | Redirect)]
         results += self._totals.values()

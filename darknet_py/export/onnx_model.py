@@ -28,7 +28,7 @@ PLAIN = Form()
 
 def _translate(task: Task, image: Value) -> Translation:
     engine, model, results = task.engine, task.model, [layer.y for layer in task.result_layers]
-    ops = fuse(prune([model.graph.ops], results)[0], results, training=False)
+    ops = fuse(prune([model.graph.ops], results)[0], results)
     # Some primitives, such as batch norm's coefficients, do not depend on the image.
     settled = [op for op in ops if all(tensor.buffer.fixed for tensor in op.outputs())]
     fixed = [Tensor(b, (b.size,), (1,)) for b in {t.buffer for op in ops for t in op.inputs() if t.buffer.fixed}]

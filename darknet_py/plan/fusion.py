@@ -1,6 +1,7 @@
 """Rewrites that let a plan touch each activation fewer times."""
 
 import copy
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -27,14 +28,17 @@ def prune(stages: Sequence[Sequence[p.Primitive]], kept: Iterable[Tensor]) -> li
     return pruned[::-1]
 
 
-def fuse(ops: Sequence[p.Primitive], kept: Sequence[Tensor], training: bool) -> list[p.Primitive]:
-    """Merges a primitive into the only one that reads its result. Training needs convolutions' plain sums."""
+def fuse(ops: Sequence[p.Primitive], kept: Sequence[Tensor], backward_from: float = math.inf) -> list[p.Primitive]:
+    """Merges a primitive into the only one that reads its result.
+
+    The layers that a backward pass reaches keep their convolutions' plain sums.
+    """
     readers = count_readers(ops, kept)
-    for merge in (_pool_activation,) if training else (_pool_activation, _finish_convolution):
+    for merge, end in ((_pool_activation, math.inf), (_finish_convolution, backward_from)):
         merged: dict[Tensor | int, p.Primitive] = {}  # in order; under its result, if that is free to take
         for index, op in enumerate(ops):
             for tensor in op.inputs():
-                if tensor in merged and (both := merge(merged[tensor], op)):
+                if op.layer < end and tensor in merged and (both := merge(merged[tensor], op)):
                     del merged[tensor]
                     op = both
                     break

@@ -11,6 +11,8 @@ from darknet_py.formulas.activations import (
     mish_slope,
     relu,
     relu6,
+    relu6_slope,
+    relu_slope,
     swish,
     swish_slope,
 )
@@ -55,6 +57,10 @@ def times_slope(function: int, x: Vector, delta: Vector, hot: bool) -> Vector:
         return delta * swish_slope(x)
     if hot and function == LOGISTIC:
         return delta * logistic_slope(x)
+    if hot and function == RELU:
+        return delta * relu_slope(x)
+    if hot and function == RELU6:
+        return delta * relu6_slope(x)
     if function == LINEAR:
         return delta
     return delta * (leaky_slope(x) if function == LEAKY else _any_slope(function, x))
