@@ -8,6 +8,8 @@ import sys
 import pytest
 from helpers import ROOT
 
+from darknet_py.jit.simd import LANES
+
 
 def test_a_wheel_has_everything_and_finds_it(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
@@ -37,11 +39,14 @@ def test_a_wheel_has_everything_and_finds_it(tmp_path):
     assert "1, 0.001: " in run("-m", "darknet_py", *["train", "cfg/fashion.cfg", "--batch", "4", "--max-batches", "1"])
 
 
-@pytest.mark.parametrize(("lanes", "threads"), [("8", "15"), ("4", "1")])
+@pytest.mark.parametrize(("lanes", "threads"), [("8" if LANES == 16 else "16", "15"), ("4", "1")])
 @pytest.mark.thorough
 def test_other_vector_widths_and_thread_counts(lanes, threads):
     environment = {**os.environ, "DARKNET_PY_LANES": lanes, "DARKNET_PY_THREADS": threads}
-    files = [f"tests/test_{name}.py" for name in ("recorded", "convolution", "layers", "int16")]
+    files = [
+        f"tests/test_{name}.py"
+        for name in ("recorded", "convolution", "layers", "int16", "short_maps", "pooled_convolution")
+    ]
     command = [
         sys.executable,
         "-m",
@@ -50,7 +55,7 @@ def test_other_vector_widths_and_thread_counts(lanes, threads):
         "-p",
         "no:cacheprovider",
         "-k",
-        "cpu or more_exact or any_size",
+        "cpu or more_exact or any_size or many_weights or every_layout or pooled_convolution",
         *files,
     ]
     result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
