@@ -282,7 +282,7 @@ def test_remarks():
 
 def test_too_little_memory_names_the_subdivisions_that_fit(cpu, monkeypatch):
     monkeypatch.setattr(type(cpu), "capacity", lambda _: 8 * 10**8)
-    message = run_cli("train", "cfg/jnet19.cfg", "--device", "cpu", status=1).stderr
+    message = run_cli("train", "cfg/jnet19.cfg", "--device", "cpu", "--precision", "fp32", status=1).stderr
     assert re.search(r"training takes \d.\d GB, and cpu has 0.8 GB. Use subdivisions=8", message)
 
 

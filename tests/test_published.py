@@ -52,7 +52,9 @@ def test_tiny_darknet_knows_an_eagle(shared):
         .split(": ")
     )
     assert (best[0], float(best[1])) == ("bald eagle", pytest.approx(0.5371, abs=1e-3))  # from Debian's darknet
-    cropped = run_cli("classifier", "predict", "tiny.data", *words).stdout.splitlines()[-1].split(": ")
+    cropped = (
+        run_cli("classifier", "predict", "tiny.data", *words, "--precision", "fp32").stdout.splitlines()[-1].split(": ")
+    )
     assert (cropped[0], round(float(cropped[1]), 3)) == ("bald eagle", 0.168)  # the centre crop loses its wings
 
 
