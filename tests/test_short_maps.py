@@ -88,7 +88,7 @@ NORMALISED = "[convolutional] filters=16 size=1 batch_normalize=1 activation=tan
 @pytest.mark.parametrize("size", [1e-25, 1, 1e7, 1e16])
 @pytest.mark.parametrize("start", [1, 1e-7, 0])
 def test_any_size_of_map_with_any_start(cpu, cpu16, shortened, size, start):
-    x = noise() * np.float32(size)
+    x = (noise() + 1) * np.float32(size)  # a mean near 0 would have no digits to compare
     x[:, :4] *= start
     (arrays, deltas), (exact_arrays, exact) = (step(backend, NORMALISED, x) for backend in (cpu16, cpu))
     assert error(deltas, exact) < 1e-3 and shortened
