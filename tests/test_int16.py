@@ -13,6 +13,7 @@ from projects import edit, make_project, train_words
 
 import darknet_py
 from darknet_py import Network
+from darknet_py.backends.cpu import shortening
 from darknet_py.engine import verification
 from darknet_py.engine.verification import Case
 from darknet_py.export.onnx_model import own_outputs
@@ -145,7 +146,8 @@ def test_published_weights_keep_their_scores(shared, name):
 
 
 @pytest.mark.parametrize("precision", ["int16", "fp32"])
-def test_a_run_resumes_exactly_in_its_own_precision(here, precision):
+def test_a_run_resumes_exactly_in_its_own_precision(here, monkeypatch, precision):
+    monkeypatch.setattr(shortening, "FEWEST_FLOATS", 0)
     make_project("classifier")
     (
         edit("net.cfg", "filters=12", "filters=64"),
