@@ -127,8 +127,7 @@ def _pool_activation(first: p.Primitive, second: p.Primitive) -> p.Primitive | N
 def _finish_convolution(first: p.Primitive, second: p.Primitive) -> p.Primitive | None:
     if not isinstance(first, p.Convolve) or first.addend:
         return None
-    plain = not (first.scale or first.shift) and first.function == "linear"
-    if isinstance(second, p.Activate) and plain and second.x == first.y and not second.pooled:
+    if isinstance(second, p.Activate) and first.plain and second.x == first.y and not second.pooled:
         return replace(first, y=second.y, scale=second.scale, shift=second.shift, function=second.function)
     if isinstance(second, p.Contract) and second.a and second.addend and not second.b and second.scale == 1:
         other = second.addend if second.a == first.y else second.a

@@ -65,6 +65,11 @@ class Convolve(Primitive):
     function: str = "linear"
     addend: Tensor | None = None
 
+    @property
+    def plain(self) -> bool:
+        """Whether y is just the sums."""
+        return self.function == "linear" and not (self.scale or self.shift or self.addend)
+
 
 @dataclass
 class ConvolveBackwardData(Primitive):

@@ -27,8 +27,7 @@ class PooledConvolve(Primitive):
 
 
 def with_pooled_convolutions(ops: Sequence[Primitive], readers: Counter[Buffer]) -> list[Primitive]:
-    convolutions = (op for op in ops if isinstance(op, Convolve) and op.weights.buffer.fixed)
-    plain = (op for op in convolutions if op.function == "linear" and not (op.scale or op.shift or op.addend))
+    plain = (op for op in ops if isinstance(op, Convolve) and op.plain and op.weights.buffer.fixed)
     makers = {op.y: op for op in plain if op.y.whole and readers[op.y.buffer] == 1}
     replacements: dict[int, Primitive | None] = {}
     for op in ops:

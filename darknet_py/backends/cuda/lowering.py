@@ -35,7 +35,7 @@ def lowered(context: Context, ops: Sequence[p.Primitive]) -> Iterator[list[Launc
         first.y
         for first, second in itertools.pairwise(ops)
         if isinstance(first, p.Convolve) and isinstance(second, p.NormCoefficients) and second.x == first.y
-        if is_half(first.y) and not (first.scale or first.shift or first.addend) and first.function == "linear"
+        if is_half(first.y) and first.plain
     }
     context.pooled_back = {op.forward.y for op in ops if isinstance(op, p.ActivateBackward) and op.forward.pooled}
     known = {tensor.buffer for op in ops for tensor in (*op.inputs(), *op.outputs())}
